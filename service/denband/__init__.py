@@ -1,0 +1,26 @@
+"""An online recommendation service for tastes that change."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from denband.client import AsyncClient, Client
+    from denband.errors import DenbandError, InvalidInputError
+    from denband.learning.bandit import Bandit
+
+__all__ = ["AsyncClient", "Bandit", "Client", "DenbandError", "InvalidInputError"]
+
+# Imported on first use, so that the command line and the client start without NumPy and numba.
+_HOMES = {
+    "AsyncClient": "denband.client",
+    "Bandit": "denband.learning.bandit",
+    "Client": "denband.client",
+    "DenbandError": "denband.errors",
+    "InvalidInputError": "denband.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'denband' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

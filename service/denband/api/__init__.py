@@ -1,0 +1,1 @@
+"""Routes, auth, metrics and the status page."""

@@ -1,0 +1,30 @@
+"""The one exception tree."""
+
+
+class DenbandError(Exception):
+    """Base of every error that denband raises on purpose."""
+
+
+class InvalidInputError(DenbandError, ValueError):
+    """The caller sent something that cannot be used. Nothing has changed."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.field = field
+        self.cause = cause
+
+
+class NotFoundError(DenbandError):
+    """The decision, group or item does not exist."""
+
+
+class WindowClosedError(DenbandError):
+    """The decision's reward window has passed."""
+
+
+class UnavailableError(DenbandError):
+    """The store or the service did not answer. Trying again is safe."""
+
+
+class UnreadableStateError(DenbandError):
+    """Stored state is damaged, or was written by a newer version."""

@@ -1,0 +1,1 @@
+"""Requests' features as arrays, and the model that puts a policy behind them."""

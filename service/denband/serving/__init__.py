@@ -1,0 +1,1 @@
+"""The use cases: decide, join rewards, learn, inspect."""

@@ -1,0 +1,1 @@
+"""Environments, the papers' baselines and their experiments."""

@@ -1,0 +1,1 @@
+"""The store interface, its Redis and SQLite adapters, and the versioned codec."""
