@@ -1,0 +1,31 @@
+"""Checks on a policy's parameters."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import NamedTuple
+
+from denband.errors import InvalidInputError
+from denband.learning.policy import Parameters
+
+
+class Range(NamedTuple):
+    """The values that a parameter may take. With no default, the policy works one out."""
+
+    low: float
+    high: float
+    default: float | None = None
+    whole: bool = False
+
+
+def checked(policy: str, ranges: Mapping[str, Range], given: Mapping[str, object]) -> Parameters:
+    """The given parameters, with defaults filled in."""
+    parameters = {name: float(allowed.default) for name, allowed in ranges.items() if allowed.default is not None}
+    for name, value in given.items():
+        if name not in ranges:
+            raise InvalidInputError(name, f"{policy} has no such parameter; it takes {', '.join(ranges)}")
+        low, high, _, whole = ranges[name]
+        if not isinstance(value, Real) or value > high or not low <= float(value) or (whole and value % 1):
+            kind = "a whole number" if whole else "a number"
+            raise InvalidInputError(name, f"must be {kind} from {low:g} to {high:g}, not {value!r}")
+        parameters[name] = float(value)
+    return parameters

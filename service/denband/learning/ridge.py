@@ -1,0 +1,111 @@
+"""Online ridge regression: the model inside LinUCB and inside each of DenBand's experts."""
+
+from typing import Self
+
+import numpy as np
+from numba import njit
+
+from denband.learning.policy import Floats, State
+
+# Rank-one updates let rounding build up in the inverse, so it is solved afresh this often.
+REFRESH_EVERY = 4_096
+# Keeps the matrix positive when the sums dwarf the penalty and features are collinear.
+JITTER = 1e-12
+
+
+class Ridge:
+    """θ = A⁻¹b, with A = diag(penalty) + Σ x xᵀ and b = Σ r x."""
+
+    def __init__(self, penalty: Floats) -> None:
+        self.penalty = penalty.copy()
+        self.gram = np.zeros((len(penalty), len(penalty)))
+        self.moment = np.zeros(len(penalty))
+        self.inverse = np.diag(1 / penalty)
+        self.theta = np.zeros(len(penalty))
+        self.count = 0
+
+    def learn(self, row: Floats, reward: float) -> float:
+        """Returns the leverage xᵀA⁻¹x that the row had before."""
+        leverage: float = _learn(self.gram, self.moment, self.inverse, self.theta, row, reward)
+        self.count += 1
+        if self.count % REFRESH_EVERY == 0:
+            self._solve()
+        return leverage
+
+    def penalise(self, penalty: Floats) -> None:
+        self.penalty = penalty.copy()
+        self._solve()
+
+    def grow(self, penalty: Floats) -> None:
+        """Append one column for each of these penalties."""
+        old, extra = len(self.penalty), (0, len(penalty))
+        self.penalty = np.append(self.penalty, penalty)
+        self.gram, self.moment = np.pad(self.gram, extra), np.pad(self.moment, extra)
+        self.inverse, self.theta = np.pad(self.inverse, extra), np.pad(self.theta, extra)
+        self.inverse[old:, old:] = np.diag(1 / penalty)
+
+    def reset(self, column: int, penalty: float, mean: float = 0.0, precision: float = 0.0) -> None:
+        """Integrate a column's weight out, which leaves the others as they are, and start it anew."""
+        shared = self.gram[column].copy()
+        pivot = shared[column] + self.penalty[column]
+        self.gram -= np.outer(shared, shared) / pivot
+        self.moment -= shared * (self.moment[column] / pivot)
+        for matrix in (self.gram, self.inverse):
+            matrix[column] = matrix[:, column] = 0
+        precision = max(precision, penalty)
+        self.penalty[column], self.gram[column, column] = penalty, precision - penalty
+        self.inverse[column, column] = 1 / precision
+        self.moment[column], self.theta[column] = precision * mean, mean
+
+    def _solve(self) -> None:
+        self.inverse = regularised_inverse(self.gram, self.penalty)
+        self.theta = self.inverse @ self.moment
+
+    def state(self) -> State:
+        return {name: value if name == "count" else value.copy() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        ridge = cls(np.ones(0))
+        vars(ridge).update({name: value if name == "count" else np.array(value) for name, value in state.items()})
+        return ridge
+
+
+def regularised_inverse(gram: Floats, penalty: Floats) -> Floats:
+    """(gram + diag(penalty))⁻¹, exactly symmetric, and as accurate whatever the columns' scales."""
+    diagonal = np.abs(gram.diagonal()) * (1 + JITTER) + penalty
+    scales = np.outer(diagonal**-0.5, diagonal**-0.5)
+    correlation = gram * scales
+    np.fill_diagonal(correlation, 1)
+    inverse = np.linalg.inv(correlation) * scales
+    return np.asarray((inverse + inverse.T) / 2, order="C")
+
+
+@njit(cache=True)
+def _learn(gram: Floats, moment: Floats, inverse: Floats, theta: Floats, row: Floats, reward: float) -> float:
+    width = len(row)
+    gain = np.zeros(width)
+    error, leverage = reward, 0.0
+    for i in range(width):
+        if row[i]:
+            error -= row[i] * theta[i]
+            moment[i] += row[i] * reward
+            for j in range(width):
+                gain[j] += row[i] * inverse[i, j]
+                gram[i, j] += row[i] * row[j]
+    for i in range(width):
+        leverage += row[i] * gain[i]
+    leverage = max(leverage, 0.0)
+    shrink = 1 / (1 + leverage)
+    for i in range(width):
+        if gain[i]:
+            theta[i] += gain[i] * shrink * error
+            for j in range(width):
+                inverse[i, j] -= gain[i] * gain[j] * shrink  # in this order, so that it stays symmetric
+    return leverage
+
+
+def leverages(rows: Floats, inverse: Floats) -> Floats:
+    """xᵀ·inverse·x for each row."""
+    squares: Floats = np.vecdot(rows @ inverse, rows)
+    return np.maximum(squares, 0, out=squares)
