@@ -1,0 +1,103 @@
+"""Off-policy estimates of the bandit's mean reward, from one source of randomness."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from denband.evaluation.intervals import Interval, Range, radius
+from denband.evaluation.tally import TERMS, Source, Sums
+from denband.learning.policy import Floats
+
+# Each term as a unit vector, so that an estimator's error is written as a sum of terms.
+_ONE, _WEIGHT, _IPS, _DR, _LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR, _OTHER, _OTHER_CHANCE = np.eye(len(TERMS))
+
+# Sound logs should almost never be called faulty.
+_FAULT_ERROR_RATE = 0.001
+# Probabilities rounded to two digits can put the mean weight this far above 1.
+_ROUNDING = 0.1
+_TINY = 1e-40
+
+
+class Estimates(Struct, frozen=True):
+    """The bandit's mean reward by inverse propensity scoring, its self-normalised form, and doubly robust scoring."""
+
+    ips: Interval | None = None
+    snips: Interval | None = None
+    dr: Interval | None = None
+
+
+class OffPolicy(Struct, frozen=True):
+    source: Source
+    decisions: int
+    logged: Interval
+    estimates: Estimates
+    lift: Interval
+    effective_sample_size: float
+    # The mean importance weight, which is 1 if the probabilities are right and every arm can be shown.
+    mean_weight: Interval
+    fault: Literal["unreached", "understated"] | None
+
+
+class _Moments:
+    """Means and variances of linear combinations of the terms."""
+
+    def __init__(self, gram: Floats) -> None:
+        self.count = float(gram[0, 0])
+        self._means = gram[0] / self.count
+        self._covariance = gram / self.count - np.outer(self._means, self._means)
+
+    def mean(self, term: Floats) -> float:
+        return float(self._means @ term)
+
+    def variance(self, term: Floats) -> float:
+        """The variance of the term's mean."""
+        return max(float(term @ self._covariance @ term), 0.0) / self.count
+
+    def ratio(self, above: Floats, below: Floats, otherwise: float) -> tuple[float, Floats]:
+        """A ratio of two means, and the term whose mean is its error to first order."""
+        scale = self.mean(below)
+        if scale < _TINY:
+            return otherwise, 0 * above
+        value = self.mean(above) / scale
+        return value, (above - value * below) / scale
+
+
+def off_policy(sums: Sums, source: Source, rewards: Range) -> OffPolicy:
+    moments = _Moments(sums[source])
+    count, weight = moments.count, moments.mean(_WEIGHT)
+    largest, largest_logged = sums[f"peak_{source}"].tolist()
+    # A weight that has not come up yet must still widen the interval, so the chances left to other arms count too.
+    unseen = moments.mean(_OTHER) / max(moments.mean(_OTHER_CHANCE), _TINY)
+    influence = max(largest, largest_logged, unseen, 1.0) / count
+
+    logged_value, logged_error = moments.ratio(_LOGGED_IPS, _LOGGED_WEIGHT, otherwise=moments.mean(_LOGGED_DR))
+    logged = rewards.interval(logged_value, moments.variance(logged_error), (largest_logged or count) / count)
+    snips_value, snips_error = moments.ratio(_IPS, _WEIGHT, otherwise=logged_value)
+    snips = rewards.interval(snips_value, moments.variance(snips_error), influence)
+    dr = rewards.interval(moments.mean(_DR), moments.variance(_DR), influence)
+    # Unlike the others, this estimate moves with the rewards' distance from zero.
+    reach = max(1.0, float(np.abs(sums["peak_reward"]).max()) / rewards.span)
+    ips = rewards.interval(moments.mean(_IPS), moments.variance(_IPS), influence * reach)
+
+    lift_value, lift_variance = moments.mean(_DR - _LOGGED_DR), moments.variance(_DR - _LOGGED_DR)
+    # Predictions that were once wild stay in the doubly robust sums for good.
+    if lift_variance > 2 * moments.variance(snips_error - logged_error) + (influence * rewards.span) ** 2:
+        lift_value, lift_variance = snips_value - logged_value, moments.variance(snips_error - logged_error)
+    lift = rewards.differences().interval(lift_value, lift_variance, influence)
+
+    slack = radius(moments.variance(_WEIGHT), influence, _FAULT_ERROR_RATE)
+    mean_weight = Interval(weight, max(weight - slack, 0.0), weight + slack)
+    fault: Literal["unreached", "understated"] | None = None
+    if mean_weight.high < 1 or mean_weight.low > 1 + _ROUNDING:
+        fault = "unreached" if weight < 1 else "understated"
+        # The share of the bandit's choices that the logs do not vouch for may earn anything.
+        known = mean_weight.low if fault == "unreached" else 0.0
+        low = known * snips.low + (1 - known) * rewards.low
+        high = known * snips.high + (1 - known) * rewards.high
+        ips, snips, dr = (estimate.including(low, high) for estimate in (ips, snips, dr))
+        lift = lift.including(low - logged.high, high - logged.low)
+
+    squares = float(_WEIGHT @ sums[source] @ _WEIGHT)
+    effective = (weight * count) ** 2 / squares if squares else 0.0
+    return OffPolicy(source, round(count), logged, Estimates(ips, snips, dr), lift, effective, mean_weight, fault)

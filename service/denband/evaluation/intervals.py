@@ -1,0 +1,70 @@
+"""Confidence sequences: intervals that hold at every look at once."""
+
+from math import log, sqrt
+from typing import Literal, Self
+
+from msgspec import Struct
+
+ERROR_RATE = 0.05
+# How many of the largest possible steps are assumed on top of those seen. With rare clicks or rare large
+# weights, the variance seen so far is smallest exactly when the estimate is furthest too low.
+UNSEEN_STEPS = 20
+# With this few rewards, the mean may well lie a whole range beyond those seen.
+_FEW_REWARDS = 10
+
+Verdict = Literal["better", "worse", "undecided", "unsupported"]
+
+
+class Interval(Struct, frozen=True):
+    """An estimate with its 95% confidence sequence."""
+
+    value: float
+    low: float
+    high: float
+
+    def including(self, low: float, high: float) -> "Interval":
+        return Interval(self.value, min(self.low, low), max(self.high, high))
+
+    def verdict(self) -> Verdict:
+        """What this interval says, if it is a lift's."""
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "undecided"
+
+    def __str__(self) -> str:
+        return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g})"
+
+
+class Range(Struct, frozen=True):
+    """Where a mean reward can lie, and how far apart two rewards can be."""
+
+    low: float
+    high: float
+    span: float
+
+    @classmethod
+    def of_rewards(cls, lowest: float, highest: float, count: float) -> Self:
+        # Rewards that have not varied yet are taken for clicks, or for amounts that can also be nothing.
+        span = highest - lowest or abs(highest) or 1.0
+        if lowest >= 0 and highest <= 1:
+            return cls(0.0, 1.0, span)
+        margin = span * min(1, _FEW_REWARDS / count)
+        low, high = lowest - margin, highest + margin
+        return cls(max(low, 0.0) if lowest >= 0 else low, min(high, 0.0) if highest <= 0 else high, span)
+
+    def differences(self) -> "Range":
+        """Where the difference of two means can lie."""
+        return Range(self.low - self.high, self.high - self.low, self.span)
+
+    def interval(self, value: float, variance: float, influence: float) -> Interval:
+        """The interval of an estimate in which one reward has at most the share `influence`."""
+        reach = radius(variance, influence * self.span)
+        return Interval(*(min(max(self.low, x), self.high) for x in (value, value - reach, value + reach)))
+
+
+def radius(variance: float, step: float, error_rate: float = ERROR_RATE) -> float:
+    """Robbins's normal-mixture boundary, for an estimate that one observation can move by `step`.
+
+    With v = variance + ρ, it is √(v log(v / ρα²)), where ρ = `UNSEEN_STEPS` × step².
+    """
+    prior = max(UNSEEN_STEPS * step * step, variance * 1e-30, 1e-300)
+    total = max(variance, 0.0) + prior
+    return sqrt(total * (log(total / prior) - 2 * log(error_rate)))

@@ -1,0 +1,172 @@
+"""Would the bandit do better than the existing ranker? The answer, with its evidence."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
+
+from denband.evaluation.estimators import Estimates, OffPolicy, off_policy
+from denband.evaluation.intervals import Interval, Range, Verdict
+from denband.evaluation.sides import Sides, compare_sides
+from denband.evaluation.tally import SOURCES, Source, Sums, Tally, recent_start
+
+# The intervals rest on a normal approximation, and on having seen the range of the rewards.
+_LEAST_EFFECTIVE_SAMPLE = 30
+# With less of the bandit's choices in reach than this, waiting will not bring a verdict.
+_LEAST_REACH = 0.9
+_REMEDY = (
+    "Set the placement's `shadow_exploration` (0.05, say) to show a uniformly random arm on that share of "
+    "shadow traffic, or compare directly with a `rollout` between 0 and 1."
+)
+
+
+class Findings(Struct, kw_only=True):
+    """What the settled decisions of one period show. Values are mean rewards for each slot shown."""
+
+    decisions: int = 0
+    # The decisions behind the estimates, and what made them random.
+    supported: int = 0
+    source: Source | None = None
+    logged: Interval | None = None
+    estimates: Estimates = Estimates()
+    lift: Interval | None = None
+    effective_sample_size: float = 0.0
+    agreement_rate: float | None = None
+    verdict: Verdict = "undecided"
+    reason: str = "No decision with `logged` has settled in this period."
+    # What the bandit's own arms earned when they were shown.
+    live: Interval | None = None
+    rollout: Sides | None = None
+
+
+class Recent(Findings, kw_only=True):
+    """The findings since midnight UTC at the start of yesterday."""
+
+    since: datetime
+
+
+class Report(Findings, kw_only=True):
+    """The findings over all settled decisions that carried `logged`."""
+
+    recent: Recent
+
+
+class PlacementReport(Report, kw_only=True):
+    """The findings over all groups together, and for each."""
+
+    groups: dict[str, Report] = field(default_factory=dict)
+
+
+def report(tally: Tally, now: float) -> Report:
+    since = recent_start(now)
+    all_sums, recent_sums = tally.sums(), tally.sums(since)
+    overall = findings(all_sums)
+    same = _decisions(recent_sums) == overall.decisions
+    recent = Recent(**asdict(overall if same else findings(recent_sums)), since=datetime.fromtimestamp(since, UTC))
+    return Report(**asdict(overall), recent=recent)
+
+
+def placement_report(tallies: Mapping[str, Tally], now: float) -> PlacementReport:
+    """Groups that have had no decision with `logged` are left out."""
+    groups = {group: report(tally, now) for group, tally in tallies.items() if tally.sums()}
+    return PlacementReport(**asdict(report(Tally.merged(tallies.values()), now)), groups=groups)
+
+
+def findings(sums: Sums) -> Findings:
+    if not (decisions := _decisions(sums)):
+        return Findings()
+    negated_lowest, highest = sums["peak_reward"].tolist()
+    rewards = Range.of_rewards(0 - negated_lowest, highest, decisions)
+    seen = Findings(
+        decisions=decisions,
+        logged=_mean_reward(sums, "logged", rewards),
+        agreement_rate=float(sums["agreement"][1]) / decisions,
+        live=_mean_reward(sums, "live", rewards),
+        rollout=compare_sides(sums, rewards) if "sides" in sums else None,
+    )
+    options = [_judged(seen, off_policy(sums, source, rewards), sums) for source in SOURCES if source in sums]
+    if options:
+        found = min(options, key=lambda option: option.lift.high - option.lift.low if option.lift else float("inf"))
+    elif seen.logged:
+        found = _unsupported(seen, "The existing ranker never randomises, or sends no probabilities.")
+    else:
+        reason = (
+            "Every decision was live, so there is nothing to compare with. Keep `rollout` below 1 to go on measuring."
+        )
+        found = replace(seen, verdict="unsupported", reason=reason)
+    if found.rollout and found.verdict == "unsupported":
+        found.reason += f" The direct comparison under `rollout` says: {found.rollout.verdict}."
+    return found
+
+
+def _judged(seen: Findings, estimate: OffPolicy, sums: Sums) -> Findings:
+    lift, reach = estimate.lift, estimate.mean_weight
+    verdict = lift.verdict()
+    if estimate.fault == "unreached" and verdict == "undecided" and reach.high < _LEAST_REACH:
+        cause = f"The existing ranker's random choices reach only about {reach.value:.0%} of the bandit's."
+        return _unsupported(seen, cause)
+
+    on_its_own_arms = int(sums["logged"][0]) if "logged" in sums else 0
+    if estimate.fault == "understated":
+        verdict = "undecided"
+        reason = (
+            f"The logged probabilities look too small: the mean importance weight is {reach.value:.3g}, not 1. "
+            "Each must be the chance that the ranker had of showing that arm."
+        )
+    elif estimate.effective_sample_size < _LEAST_EFFECTIVE_SAMPLE:
+        verdict = "undecided"
+        reason = (
+            f"The logs are worth only {estimate.effective_sample_size:.3g} decisions of the bandit's own. "
+            "More traffic will help, and so will larger probabilities."
+        )
+    elif verdict == "undecided":
+        reason = f"The lift in mean reward is {lift}, which may be zero. More traffic will narrow it."
+    elif verdict == "better" and _only_beats_random_part(seen, estimate, on_its_own_arms):
+        verdict = "undecided"
+        reason = (
+            "The bandit beats the existing ranker where that randomises, but not its mean reward over all traffic. "
+            + _REMEDY
+        )
+    else:
+        reason = (
+            f"The bandit would earn {'more' if verdict == 'better' else 'less'}: the lift in mean reward is {lift}."
+        )
+    if estimate.fault == "unreached":
+        reason += f" About {1 - reach.value:.0%} of the bandit's choices are never shown, and may earn anything."
+    if estimate.decisions < on_its_own_arms:
+        reason += f" This covers the {estimate.decisions:,} decisions that were randomised, of {seen.decisions:,}."
+    return replace(
+        seen,
+        supported=estimate.decisions,
+        source=estimate.source,
+        logged=estimate.logged,
+        estimates=estimate.estimates,
+        lift=lift,
+        effective_sample_size=estimate.effective_sample_size,
+        verdict=verdict,
+        reason=reason,
+    )
+
+
+def _only_beats_random_part(seen: Findings, estimate: OffPolicy, on_its_own_arms: int) -> bool:
+    """A ranker may report probabilities only when it explores, and beating its random picks proves nothing."""
+    if estimate.source != "probabilities" or estimate.decisions == on_its_own_arms or seen.logged is None:
+        return False
+    return estimate.logged.value + estimate.lift.low <= seen.logged.value
+
+
+def _unsupported(seen: Findings, cause: str) -> Findings:
+    reason = f"{cause} So its logs cannot show what the bandit's arms would earn. {_REMEDY}"
+    return replace(seen, verdict="unsupported", reason=reason)
+
+
+def _mean_reward(sums: Sums, branch: str, rewards: Range) -> Interval | None:
+    if branch not in sums:
+        return None
+    count, total, squares = sums[branch].tolist()
+    return rewards.interval(total / count, (squares - total * total / count) / count**2, 1 / count)
+
+
+def _decisions(sums: Sums) -> int:
+    return int(sums["agreement"][0]) if sums else 0

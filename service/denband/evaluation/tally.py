@@ -1,0 +1,195 @@
+"""Running sums over settled decisions: all that a report needs, in a few kilobytes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from denband.errors import UnreadableStateError
+from denband.evaluation.shadow import BUCKETS, Evidence, chance_under_exploration
+from denband.learning.policy import Floats, State
+
+DAY = 86_400
+RECENT_DAYS = 2
+
+# Named arrays, each absent until a decision needs it, and never changed in place:
+#   agreement          count, sum
+#   logged, live       count, sum and sum of squares of the rewards of each ranker's own arms
+#   sides              (side, weight or weighted reward, bucket) during a partial rollout; side 1 is live
+#   side_counts        the decisions behind each side
+#   each `Source`      the Gram matrix of `TERMS`
+#   peak_reward        minus the lowest reward, and the highest
+#   peak_<source>      the largest importance weight
+Sums = dict[str, Floats]
+
+# Where the randomness behind an estimate came from.
+Source = Literal["probabilities", "exploration"]
+SOURCES: tuple[Source, ...] = ("probabilities", "exploration")
+
+# One decision's terms, as means over its slots. For the bandit and then for the existing ranker: the importance
+# weight, the weighted reward and the doubly robust reward. Last, how far the bandit would have shown another arm,
+# and that times the chance that each other arm had on average.
+TERMS = ("one", "weight", "ips", "dr", "logged_weight", "logged_ips", "logged_dr", "other", "other_chance")
+
+_VERSION = 1
+_EARLIER = -1
+_MOST_PENDING = 512
+# Keeps the squares of weighted rewards finite. No report can tell a smaller chance from this one.
+_LEAST_CHANCE = 1e-30
+
+
+class Tally:
+    """One group's sums: for each of its latest days, and for all earlier ones together."""
+
+    __slots__ = ("_day", "_days", "_pending")
+
+    def __init__(self) -> None:
+        self._days: dict[int, Sums] = {}
+        self._day = _EARLIER
+        # Summed in batches, which costs a fraction of summing one by one.
+        self._pending: list[tuple[Evidence, Sequence[float | None]]] = []
+
+    def add(self, time: float, evidence: Evidence, rewards: Sequence[float | None]) -> None:
+        """Count a decision made at `time`, with one reward for each slot (None: dropped)."""
+        day = max(int(time // DAY), _EARLIER)
+        if day != self._day or len(self._pending) >= _MOST_PENDING:
+            self._settle()
+            self._day = day
+        self._pending.append((evidence, tuple(rewards)))
+
+    def sums(self, since: float | None = None) -> Sums:
+        """The sums over all decisions, or over those from the start of a recent day."""
+        self._settle()
+        return _combined(sums for day, sums in self._days.items() if since is None or day >= max(since // DAY, 0))
+
+    @classmethod
+    def merged(cls, tallies: Iterable["Tally"]) -> Self:
+        by_day = defaultdict(list)
+        for tally in tallies:
+            tally._settle()
+            for day, sums in tally._days.items():
+                by_day[day].append(sums)
+        merged = cls()
+        merged._days = {day: _combined(parts) for day, parts in by_day.items()}
+        merged._retire()
+        return merged
+
+    def state(self) -> State:
+        self._settle()
+        return {"version": _VERSION, "days": {str(day): sums for day, sums in self._days.items()}}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        if state.get("version") != _VERSION:
+            raise UnreadableStateError(f"the report's sums have version {state.get('version')}, not {_VERSION}")
+        tally = cls()
+        tally._days = {int(day): sums for day, sums in state["days"].items()}
+        return tally
+
+    def _settle(self) -> None:
+        if self._pending:
+            self._days[self._day] = _combined([self._days.get(self._day, {}), _summed(self._pending)])
+            self._pending = []
+            self._retire()
+
+    def _retire(self) -> None:
+        last_old = max(self._days, default=0) - RECENT_DAYS
+        if old := [day for day in self._days if _EARLIER < day <= last_old]:
+            self._days[_EARLIER] = _combined([self._days.pop(day, {}) for day in (_EARLIER, *old)])
+
+
+def recent_start(now: float) -> float:
+    """Midnight UTC at the start of yesterday."""
+    return (now // DAY - RECENT_DAYS + 1) * DAY
+
+
+def _combined(parts: Iterable[Sums]) -> Sums:
+    total: Sums = {}
+    for sums in parts:
+        for name, values in sums.items():
+            if name not in total:
+                total[name] = values
+            else:
+                total[name] = np.maximum(total[name], values) if name.startswith("peak") else total[name] + values
+    return total
+
+
+def _summed(decisions: list[tuple[Evidence, Sequence[float | None]]]) -> Sums:
+    every_reward: list[float] = []
+    agreements = []
+    means: dict[str, list[float]] = {"logged": [], "explored": [], "live": []}
+    terms: dict[Source, list[Sequence[float]]] = {source: [] for source in SOURCES}
+    sides = []
+    for evidence, rewards in decisions:
+        known = [reward for reward in rewards if reward is not None]
+        if not known:
+            continue
+        mean = sum(known) / len(known)
+        every_reward += known
+        agreements.append(evidence.agreement)
+        means[evidence.branch].append(mean)
+        if 0 < evidence.rollout < 1 and evidence.branch != "explored":
+            sides.append((evidence.branch == "live", evidence.bucket, _side_weight(evidence), mean))
+        if evidence.slots:
+            for source in SOURCES if evidence.exploration else SOURCES[:1]:
+                if row := _terms(source, evidence, rewards):
+                    terms[source].append(row)
+    if not agreements:
+        return {}
+
+    sums: Sums = {
+        "agreement": np.array([len(agreements), sum(agreements)], float),
+        "peak_reward": np.array([-min(every_reward), max(every_reward)], float),
+    }
+    for branch in ("logged", "live"):
+        if values := means[branch]:
+            sums[branch] = np.array([len(values), sum(values), sum(value * value for value in values)], float)
+    for source, rows in terms.items():
+        if rows:
+            matrix = np.array(rows)
+            sums[source] = matrix.T @ matrix
+            sums[f"peak_{source}"] = matrix[:, [TERMS.index("weight"), TERMS.index("logged_weight")]].max(axis=0)
+    if sides:
+        live, bucket, weight, reward = np.array(sides).T
+        cell = (live * BUCKETS + bucket).astype(int)
+        columns = [np.bincount(cell, column, 2 * BUCKETS).reshape(2, BUCKETS) for column in (weight, weight * reward)]
+        sums["sides"] = np.stack(columns, axis=1, dtype=float)
+        sums["side_counts"] = np.array([len(live) - live.sum(), live.sum()])
+    return sums
+
+
+def _side_weight(evidence: Evidence) -> float:
+    """Each side counts by the other's share, so both stand for the same days even as the rollout grows."""
+    return 1 - evidence.rollout if evidence.branch == "live" else evidence.rollout / (1 - evidence.exploration)
+
+
+def _terms(source: Source, evidence: Evidence, rewards: Sequence[float | None]) -> Sequence[float]:
+    """A decision's `TERMS`, or nothing if this source randomised none of its rewarded slots."""
+    rows = []
+    for slot, reward in zip(evidence.slots, rewards, strict=True):
+        if source == "exploration":
+            chance = max(
+                chance_under_exploration(slot.logged, evidence.exploration, evidence.candidates), _LEAST_CHANCE
+            )
+            logged_weight = slot.logged / chance
+        elif slot.probability is not None:
+            chance, logged_weight = max(slot.probability, _LEAST_CHANCE), 1.0
+        else:
+            continue
+        if reward is not None:
+            weight, other, baseline = slot.target / chance, 1 - slot.target, slot.baseline
+            rows.append(
+                (
+                    1.0,
+                    weight,
+                    weight * reward,
+                    baseline + weight * (reward - slot.predicted),
+                    logged_weight,
+                    logged_weight * reward,
+                    baseline + logged_weight * (reward - baseline),
+                    other,
+                    other * (1 - chance) / max(evidence.candidates - 1, 1),
+                )
+            )
+    return rows[0] if len(rows) == 1 else [sum(column) / len(rows) for column in zip(*rows, strict=True)]
