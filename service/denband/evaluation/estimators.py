@@ -10,12 +10,16 @@ from denband.evaluation.tally import TERMS, Source, Sums
 from denband.learning.policy import Floats
 
 # Each term as a unit vector, so that an estimator's error is written as a sum of terms.
-_ONE, _WEIGHT, _IPS, _DR, _LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR, _OTHER, _OTHER_CHANCE = np.eye(len(TERMS))
+_, _WEIGHT, _IPS, _DR, _LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR, _MISS, _RARITY, _OTHER, _OTHER_CHANCE = np.eye(
+    len(TERMS)
+)
 
 # Sound logs should almost never be called faulty.
 _FAULT_ERROR_RATE = 0.001
 # Probabilities rounded to two digits can put the mean weight this far above 1.
 _ROUNDING = 0.1
+# Only a clear gap in precision changes the estimator, so that the choice is not one between two lucky draws.
+_SPOILED = 1.4
 _TINY = 1e-40
 
 
@@ -68,23 +72,24 @@ def off_policy(sums: Sums, source: Source, rewards: Range) -> OffPolicy:
     count, weight = moments.count, moments.mean(_WEIGHT)
     largest, largest_logged = sums[f"peak_{source}"].tolist()
     # A weight that has not come up yet must still widen the interval, so the chances left to other arms count too.
-    unseen = moments.mean(_OTHER) / max(moments.mean(_OTHER_CHANCE), _TINY)
-    influence = max(largest, largest_logged, unseen, 1.0) / count
+    unseen = max(moments.mean(_OTHER) / max(moments.mean(_OTHER_CHANCE), _TINY), moments.mean(_RARITY))
+    influence = max(largest, largest_logged, unseen) / count
 
     logged_value, logged_error = moments.ratio(_LOGGED_IPS, _LOGGED_WEIGHT, otherwise=moments.mean(_LOGGED_DR))
     logged = rewards.interval(logged_value, moments.variance(logged_error), (largest_logged or count) / count)
     snips_value, snips_error = moments.ratio(_IPS, _WEIGHT, otherwise=logged_value)
     snips = rewards.interval(snips_value, moments.variance(snips_error), influence)
-    dr = rewards.interval(moments.mean(_DR), moments.variance(_DR), influence)
-    # Unlike the others, this estimate moves with the rewards' distance from zero.
-    reach = max(1.0, float(np.abs(sums["peak_reward"]).max()) / rewards.span)
-    ips = rewards.interval(moments.mean(_IPS), moments.variance(_IPS), influence * reach)
+    # These two also move with the rewards' distance from zero, or from the predictions.
+    ips_influence = influence * max(1.0, float(np.abs(sums["peak_reward"]).max()) / rewards.span)
+    dr_influence = influence * max(1.0, moments.mean(_MISS) / rewards.span)
+    ips = rewards.interval(moments.mean(_IPS), moments.variance(_IPS), ips_influence)
+    dr = rewards.interval(moments.mean(_DR), moments.variance(_DR), dr_influence)
 
-    lift_value, lift_variance = moments.mean(_DR - _LOGGED_DR), moments.variance(_DR - _LOGGED_DR)
+    dr_lift = (moments.mean(_DR - _LOGGED_DR), moments.variance(_DR - _LOGGED_DR), dr_influence)
+    snips_lift = (snips_value - logged_value, moments.variance(snips_error - logged_error), influence)
     # Predictions that were once wild stay in the doubly robust sums for good.
-    if lift_variance > 2 * moments.variance(snips_error - logged_error) + (influence * rewards.span) ** 2:
-        lift_value, lift_variance = snips_value - logged_value, moments.variance(snips_error - logged_error)
-    lift = rewards.differences().interval(lift_value, lift_variance, influence)
+    dr_radius, snips_radius = (radius(variance, share * rewards.span) for _, variance, share in (dr_lift, snips_lift))
+    lift = rewards.differences().interval(*(snips_lift if dr_radius > _SPOILED * snips_radius else dr_lift))
 
     slack = radius(moments.variance(_WEIGHT), influence, _FAULT_ERROR_RATE)
     mean_weight = Interval(weight, max(weight - slack, 0.0), weight + slack)

@@ -104,7 +104,7 @@ def _judged(seen: Findings, estimate: OffPolicy, sums: Sums) -> Findings:
     lift, reach = estimate.lift, estimate.mean_weight
     verdict = lift.verdict()
     if estimate.fault == "unreached" and verdict == "undecided" and reach.high < _LEAST_REACH:
-        cause = f"The existing ranker's random choices reach only about {reach.value:.0%} of the bandit's."
+        cause = f"The existing ranker rarely or never shows about {1 - reach.value:.0%} of the bandit's choices."
         return _unsupported(seen, cause)
 
     on_its_own_arms = int(sums["logged"][0]) if "logged" in sums else 0

@@ -27,10 +27,17 @@ Sums = dict[str, Floats]
 Source = Literal["probabilities", "exploration"]
 SOURCES: tuple[Source, ...] = ("probabilities", "exploration")
 
-# One decision's terms, as means over its slots. For the bandit and then for the existing ranker: the importance
-# weight, the weighted reward and the doubly robust reward. Last, how far the bandit would have shown another arm,
-# and that times the chance that each other arm had on average.
-TERMS = ("one", "weight", "ips", "dr", "logged_weight", "logged_ips", "logged_dr", "other", "other_chance")
+# One decision's terms, as means over its slots.
+TERMS = (
+    "one",
+    # For the bandit, then for the existing ranker: the importance weight, the weighted and the doubly robust reward.
+    *("weight", "ips", "dr"),
+    *("logged_weight", "logged_ips", "logged_dr"),
+    # The rest only size the intervals. How far the reward was from the prediction, and one over the arm's chance.
+    *("miss", "rarity"),
+    # How far the bandit would have shown another arm, and that times the chance that each other arm had on average.
+    *("other", "other_chance"),
+)
 
 _VERSION = 1
 _EARLIER = -1
@@ -188,6 +195,8 @@ def _terms(source: Source, evidence: Evidence, rewards: Sequence[float | None]) 
                     logged_weight,
                     logged_weight * reward,
                     baseline + logged_weight * (reward - baseline),
+                    abs(reward - baseline),
+                    1 / chance,
                     other,
                     other * (1 - chance) / max(evidence.candidates - 1, 1),
                 )

@@ -1,0 +1,126 @@
+"""Shadow traffic with a known truth. `python -m tests.evaluation.worlds` prints the table in docs/report.md."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from random import Random
+
+import numpy as np
+
+from denband.evaluation.report import findings
+from denband.evaluation.shadow import Logged, route
+from denband.evaluation.tally import Tally
+from denband.learning.ranking import Ranking
+
+NOW = 1_800_000_000.0
+
+
+def decide(logged, arms=10, *, best=0, predicted=None, epsilon=0.0, rollout=0.0, exploration=0.0, user=None, rng=None):
+    """Route a request for a bandit that ranks arm `best` first and the others in order."""
+    rng = rng or Random(0)
+    scores = -np.arange(1.0, arms + 1)
+    scores[best] = 1
+    ranking = Ranking(scores, epsilon)
+    values = np.zeros(arms) if predicted is None else np.asarray(predicted, float)
+    ids = [str(arm) for arm in range(arms)]
+    slate = ranking.top(logged.count, rng)
+    return route(
+        logged, ids, ranking, slate, lambda slot: values, rollout=rollout, exploration=exploration, user=user, rng=rng
+    )
+
+
+@dataclass
+class World:
+    """The bandit picks arm 0. A click earns `hit` and no click `miss`."""
+
+    rates: list
+    chances: list
+    exploration: float = 0.0
+    predicted: float = 0.0
+    hit: float = 1.0
+    miss: float = 0.0
+    decisions: int = 100_000
+    outcomes: list = field(init=False)
+
+    def __post_init__(self):
+        rng, arms, self.outcomes = Random(0), len(self.rates), []
+        for theirs in np.flatnonzero(self.chances).tolist():
+            logged, wanted = Logged(theirs, self.chances[theirs]), 1 + arms * (self.exploration > 0)
+            routes = {}
+            while len(routes) < wanted:
+                routed = decide(logged, arms, predicted=[self.predicted] * arms, exploration=self.exploration, rng=rng)
+                routes[routed.evidence.branch, routed.shown[0]] = routed.evidence
+            for ((branch, arm), evidence), clicked in product(routes.items(), (True, False)):
+                chance = self.chances[theirs] * (self.rates[arm] if clicked else 1 - self.rates[arm])
+                chance *= self.exploration / arms if branch == "explored" else 1 - self.exploration
+                tally = Tally()
+                tally.add(NOW, evidence, [self.hit if clicked else self.miss])
+                self.outcomes.append((chance, tally.sums()))
+
+    def value(self, rate):
+        return self.miss + rate * (self.hit - self.miss)
+
+    def looks(self, rng, count):
+        """The findings at `count` moments of one run. Sums add up, so drawing how often each outcome came is exact."""
+        moments = np.unique(np.geomspace(10, self.decisions, count).round().astype(int))
+        chances = [chance for chance, _ in self.outcomes]
+        stacks = {
+            name: np.array([sums.get(name, 0 * example) for _, sums in self.outcomes])
+            for name, example in {name: value for _, sums in self.outcomes for name, value in sums.items()}.items()
+        }
+        for times in rng.multinomial(np.diff(moments, prepend=0), chances).cumsum(axis=0):
+            sums = {
+                name: stack[times > 0].max(axis=0) if name.startswith("peak") else (stack.T @ times).T
+                for name, stack in stacks.items()
+            }
+            yield findings({name: value for name, value in sums.items() if value.any() or name.startswith("peak")})
+
+    def study(self, runs, looks, seed):
+        """The share of runs in which the worst interval held at every look, and that ever gave each verdict."""
+        rng = np.random.default_rng(seed)
+        bandit, logged = self.value(self.rates[0]), self.value(np.dot(self.rates, self.chances))
+        truths = (bandit, bandit, bandit, logged, bandit - logged)
+        held, called = np.ones((runs, len(truths)), bool), {"better": [], "worse": [], "unsupported": []}
+        for run in range(runs):
+            first = {}
+            for found in self.looks(rng, looks):
+                first.setdefault(found.verdict, found.decisions)
+                if found.lift:
+                    intervals = (
+                        found.estimates.ips,
+                        found.estimates.snips,
+                        found.estimates.dr,
+                        found.logged,
+                        found.lift,
+                    )
+                    held[run] &= [i.low <= truth <= i.high for i, truth in zip(intervals, truths, strict=True)]
+            for verdict in called.keys() & first.keys():
+                called[verdict].append(first[verdict])
+        return held.mean(axis=0).min(), called
+
+
+UNIFORM = [0.1] * 10
+FIXED = [0, 1] + [0] * 8
+RISE = [0.07] + [0.43 / 9] * 9
+WORLDS = {
+    "Uniform logger, 5% to 7%": World(RISE, UNIFORM, predicted=0.06),
+    "Uniform logger, 5% to 3%": World([0.03] + [0.47 / 9] * 9, UNIFORM, predicted=0.06),
+    "Uniform logger, no difference at 5%": World([0.05] * 10, UNIFORM, predicted=0.06),
+    "Uniform logger, no difference at 0.5%": World([0.005] * 10, UNIFORM, decisions=1_000_000),
+    "Uniform logger, no difference at 50%": World([0.5] * 10, UNIFORM, predicted=0.9),
+    "The bandit's arm logged 1 time in 10,000, no difference": World([0.05] * 3, [1e-4, 0.9998, 1e-4]),
+    "Rewards of −1,000 and −990, no difference": World([0.05] * 10, UNIFORM, hit=-990, miss=-1000),
+    "Fixed logger, 10% exploration, no difference": World([0.05] * 10, FIXED, 0.1, decisions=1_000_000),
+    "Fixed logger, 10% exploration, 4.8% to 7%": World(RISE, FIXED, 0.1, predicted=0.06, decisions=1_000_000),
+    "Uniform logger and 10% exploration, no difference": World([0.05] * 10, UNIFORM, 0.1),
+    "Logger that never shows the bandit's arm": World([0.02, 0.05, 0.05], [0, 0.5, 0.5], predicted=0.2),
+}
+
+if __name__ == "__main__":
+    print("| World | Decisions | Always covered | Ever `better` | Ever `worse` | Median decisions to that verdict |")
+    print("|---|---|---|---|---|---|")
+    for name, world in WORLDS.items():
+        covered, called = world.study(runs=200, looks=200, seed=2)
+        better, worse = called["better"], called["worse"]
+        median = f"{np.median(better + worse):,.0f}" if len(better + worse) > 100 else ""
+        shares = f"{covered:.1%} | {len(better) / 200:.1%} | {len(worse) / 200:.1%}"
+        print(f"| {name} | {world.decisions:,} | {shares} | {median} |", flush=True)
