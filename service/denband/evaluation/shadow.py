@@ -107,10 +107,12 @@ def route(
     exploration: float,
     user: int | None,
     rng: Random,
+    first_slot: int = 0,
 ) -> Route:
     """Choose between the logged slate, a random one and the bandit's `best`.
 
-    `expected(slot)` predicts every candidate's reward in a slot, and `user` is a 64-bit hash.
+    `expected(slot)` predicts every candidate's reward in a slot, and `user` is a 64-bit hash. Some logs
+    hold one slot of a slate in each row; `logged` and `best` then begin at `first_slot`.
     """
     theirs, probabilities = logged.locate(ids)
     count, candidates = len(theirs), len(ids)
@@ -124,17 +126,19 @@ def route(
     if unit < rollout * 2**64:
         shown = ranking.explore(best, rng)
         evidence = Evidence("live", rollout, exploration, bucket, candidates, agreement, [])
-        return Route(shown, [ranking.probability(arm, slot) for slot, arm in enumerate(shown)], "live", evidence)
+        probabilities = [ranking.probability(arm, slot) for slot, arm in enumerate(shown, first_slot)]
+        return Route(shown, probabilities, "live", evidence)
 
     explored = exploration > 0 and rng.random() < exploration
     shown = rng.sample(range(candidates), count) if explored else theirs
     drawn = [None if explored or probability == 1 else probability for probability in probabilities]
     slots = []
     if exploration or any(drawn):
-        for slot, arm in enumerate(shown):
+        for place, arm in enumerate(shown):
+            slot = first_slot + place
             values = expected(slot)
             target, baseline = ranking.probability(arm, slot), ranking.expectation(values, slot)
-            slots.append(Slot(target, drawn[slot], arm == theirs[slot], baseline, float(values[arm])))
+            slots.append(Slot(target, drawn[place], arm == theirs[place], baseline, float(values[arm])))
     if exploration:
         probabilities = [chance_under_exploration(slot.logged, exploration, candidates) for slot in slots]
     evidence = Evidence(

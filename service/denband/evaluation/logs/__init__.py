@@ -1,0 +1,1 @@
+"""Readers of decision logs. Each streams, and names a bad row by its line and column."""

@@ -1,0 +1,65 @@
+"""Which column holds what."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from denband.errors import InvalidInputError
+
+# Each role, with the other names that it goes by, in order of preference.
+ROLES = {
+    "arm": ("arm_id", "item_id", "item", "action"),
+    "probability": ("propensity", "propensity_score", "prob", "pscore"),
+    "reward": ("click", "clicked"),
+    "time": ("timestamp", "datetime", "date"),
+    "position": (),
+    "group": (),
+    "placement": (),
+    "candidates": (),
+    "context": (),
+    "logged": (),
+    "arms": (),
+    "probabilities": (),
+    "rewards": (),
+    "partial": (),
+}
+CONTEXT = "context."
+# Written by `denband export`, and of no use to replay.
+_PASSED_OVER = {"decision_id", "mode", ""}
+
+
+class Columns:
+    """The roles of one set of column names. `chosen` gives roles to columns that have other names."""
+
+    def __init__(self, names: Iterable[str], chosen: Mapping[str, str]) -> None:
+        names = list(names)
+        by_key = {_key(name).removeprefix("logged."): name for name in reversed(names)}
+        self.roles = {role: by_key[_key(name)] for role, name in chosen.items() if _key(name) in by_key}
+        for role, aliases in ROLES.items():
+            found = [by_key[key] for key in (role, *aliases) if key in by_key]
+            if found and role not in chosen and found[0] not in self.roles.values():
+                self.roles[role] = found[0]
+        self.roles |= {CONTEXT + name.strip()[len(CONTEXT) :]: name for name in names if _key(name).startswith(CONTEXT)}
+        self.context = {
+            role.removeprefix(CONTEXT): name for role, name in self.roles.items() if role.startswith(CONTEXT)
+        }
+        self.unused = [name for name in names if name not in self.roles.values() and _key(name) not in _PASSED_OVER]
+
+    def lacking(self) -> list[str]:
+        """The roles without which a row says nothing."""
+        needs = (("arm", "arms", "logged"), ("reward", "rewards"))
+        return [roles[0] for roles in needs if self.roles.keys().isdisjoint(roles)]
+
+    def named(self, field: str) -> str:
+        """A request's field, such as `logged.arm`, as the file calls it."""
+        role = field if "logged" in self.roles else field.removeprefix("logged.")
+        return self.roles.get(role, field)
+
+
+def check_roles(chosen: Mapping[str, str]) -> None:
+    for role in chosen:
+        if role not in ROLES and not role.startswith(CONTEXT):
+            raise InvalidInputError("--column", f"{role!r} is not {CONTEXT}NAME or one of {', '.join(ROLES)}")
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip()).casefold()

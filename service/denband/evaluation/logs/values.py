@@ -1,0 +1,130 @@
+"""Cells as people and their programs write them. A cell that cannot be read raises `ValueError` with the cause."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+from dateutil import parser
+
+from denband import limits
+
+DateOrder = Literal["day-first", "month-first"]
+
+_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_CODE = re.compile(r"0\d+")
+_YEAR_FIRST = re.compile(r"\d{4}")
+# In seconds this is the year 5138, and in milliseconds 1973.
+_LATEST_SECONDS = 1e11
+_decode_json = msgspec.json.Decoder().decode
+
+
+def is_empty(cell: Any) -> bool:
+    return cell is None or cell != cell or (type(cell) is str and cell.strip().casefold() in _EMPTY)
+
+
+def number(cell: Any) -> float | None:
+    """None for an empty cell."""
+    if is_empty(cell):
+        return None
+    if not isinstance(cell, float | int | str | Decimal):
+        raise ValueError("must be a number")
+    value = _spelled_number(cell.strip()) if isinstance(cell, str) else cell
+    if not -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
+        raise ValueError(f"{cell} is not between -{limits.MAGNITUDE:g} and {limits.MAGNITUDE:g}")
+    return float(value)
+
+
+def probability(cell: Any) -> float | None:
+    value = number(cell)
+    if value is not None and not 0 < value <= 1:
+        raise ValueError(f"{cell} is not a probability above 0 and at most 1")
+    return value
+
+
+def position(cell: Any) -> int:
+    """The slot, counted from 0, of a position counted from 1."""
+    value = number(cell)
+    if value is not None and not (value.is_integer() and 1 <= value <= limits.SLOTS):
+        raise ValueError(f"{cell} is not a whole number from 1 to {limits.SLOTS}")
+    return 0 if value is None else int(value) - 1
+
+
+def name(cell: Any) -> str | None:
+    """An id or a group. None for a blank cell."""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    if cell is not None and type(cell) not in (str, int):
+        raise ValueError("must be text or a whole number")
+    text = "" if cell is None else str(cell)
+    if len(text) > limits.NAME_LENGTH:
+        raise ValueError(f"is longer than {limits.NAME_LENGTH} characters")
+    return text or None
+
+
+def feature(cell: Any) -> Any:
+    """Text that spells a number is one, unless it is a code such as 007."""
+    if is_empty(cell):
+        return None
+    if isinstance(cell, str | Decimal) and not _CODE.fullmatch(str(cell)):
+        with suppress(ValueError):
+            return number(cell)
+    return cell.isoformat() if isinstance(cell, date) else cell
+
+
+def nested(cell: Any) -> Any:
+    """A list or an object, which a flat file holds as JSON. A list may also be written a|b|c."""
+    if type(cell) is not str:
+        return cell
+    if is_empty(cell):
+        return None
+    return _decode_json(cell) if cell[0] in "[{" else [part.strip() for part in cell.split("|")]
+
+
+def moment(cell: Any, order: DateOrder | None) -> float | None:
+    """Seconds since 1970. A time without a zone is UTC."""
+    if is_empty(cell):
+        return None
+    if isinstance(cell, str):
+        cell = _spelled_moment(cell.strip(), order)
+    if isinstance(cell, date):
+        when = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
+        return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+    if not isinstance(cell, float | int) or not 0 <= cell < _LATEST_SECONDS * 1e9:
+        raise ValueError(f"{cell} is not a time")
+    while cell >= _LATEST_SECONDS:
+        cell /= 1_000
+    return float(cell)
+
+
+def _spelled_number(text: str) -> float:
+    if text.casefold() in _TRUTHS:
+        return _TRUTHS[text.casefold()]
+    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise ValueError(f"{text!r} could be thousands or decimals; write it with a decimal point and no separators")
+    try:
+        return float(text.removesuffix("%").replace(",", ".").replace("−", "-")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a plain number") from None
+
+
+def _spelled_moment(text: str, order: DateOrder | None) -> datetime | float:
+    # ISO 8601 allows any separator, so it would read some counts of seconds as dates.
+    if len(text) == len("YYYYMMDD") or not text.replace(".", "", 1).isdigit():
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    with suppress(ValueError):
+        return float(text.replace(",", "."))
+    try:
+        month_first, day_first = (parser.parse(text, dayfirst=first) for first in (False, True))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a time; write it like 2026-01-31T09:30:00Z") from None
+    if _YEAR_FIRST.match(text):
+        return month_first
+    if month_first != day_first and order is None:
+        raise ValueError(f"{text!r} could be day first or month first; say which with --dates")
+    return day_first if order == "day-first" else month_first

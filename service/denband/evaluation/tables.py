@@ -1,0 +1,101 @@
+"""Reports as tables of text, for the terminal and for HTML."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from denband.evaluation.intervals import Interval
+from denband.evaluation.report import Findings, PlacementReport
+
+if TYPE_CHECKING:
+    from denband.evaluation.replay import PolicyReport
+
+_MOST_ROWS = 20
+_MOST_FEATURES = 3
+
+
+class Table(Struct, frozen=True):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def report_tables(report: PlacementReport) -> list[Table]:
+    periods: dict[str, Findings] = {"Overall": report}
+    if 0 < report.recent.decisions < report.decisions:
+        periods[f"Since {report.recent.since:%Y-%m-%d}"] = report.recent
+    columns = [_measures(found) for found in periods.values()]
+    rows = [[name, *(column.get(name, "–") for column in columns)] for name in columns[0]]
+    tables = [Table("Mean rewards, with 95% intervals", ["", *periods], rows)] if report.decisions else []
+    if len(report.groups) > 1:
+        largest = sorted(report.groups.items(), key=lambda item: -item[1].decisions)[:_MOST_ROWS]
+        title = "Groups" if len(largest) == len(report.groups) else f"The largest of {len(report.groups):,} groups"
+        tables.append(comparison(title, "Group", dict(largest)))
+    return tables
+
+
+def comparison(title: str, kind: str, reports: Mapping[str, Findings]) -> Table:
+    rows = [[name, f"{found.decisions:,}", _shown(found.lift), found.verdict] for name, found in reports.items()]
+    return Table(title, [kind, "Decisions", "Lift", "Verdict"], rows)
+
+
+def policy_tables(report: "PolicyReport") -> list[Table]:
+    rows = [
+        [
+            f"{change.line:,}",
+            f"{change.time:%Y-%m-%d %H:%M}" if change.time else "–",
+            change.group,
+            ", ".join(f"{moved.feature} {moved.shift:+.3g}" for moved in change.moved[:_MOST_FEATURES]),
+        ]
+        for change in report.change_points[-_MOST_ROWS:]
+    ]
+    title = f"Change points: {report.changes:,}" + (f", the last {len(rows)}" if len(rows) < report.changes else "")
+    return [*report_tables(report), Table(title, ["Line", "Time (UTC)", "Group", "What moved"], rows)]
+
+
+def show(lines: Iterable[str] = (), tables: Iterable[Table] = ()) -> None:
+    console = Console(highlight=False)
+    for line in lines:
+        console.print(_literal(line), soft_wrap=True)
+    for table in tables:
+        console.print(Text("\n") + _literal(table.title), style="bold")
+        if table.rows:
+            grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
+            for name in table.header:
+                grid.add_column(name, overflow="fold")
+            for row in table.rows:
+                grid.add_row(*map(_literal, row))
+            console.print(grid)
+
+
+def _measures(found: Findings) -> dict[str, str]:
+    measures = {
+        "Verdict": found.verdict,
+        "Decisions": f"{found.decisions:,}",
+        "Existing ranker": _shown(found.logged),
+        "Bandit, doubly robust": _shown(found.estimates.dr),
+        "Bandit, self-normalised IPS": _shown(found.estimates.snips),
+        "Bandit, IPS": _shown(found.estimates.ips),
+        "Lift": _shown(found.lift),
+        "Effective sample size": f"{found.effective_sample_size:,.0f}",
+        "Agreement": "–" if found.agreement_rate is None else f"{found.agreement_rate:.1%}",
+    }
+    if found.live:
+        measures["Bandit, live"] = _shown(found.live)
+    if found.rollout:
+        measures |= {"Rollout, lift": _shown(found.rollout.lift), "Rollout, verdict": found.rollout.verdict}
+    return measures
+
+
+def _shown(interval: Interval | None) -> str:
+    return str(interval or "–")
+
+
+def _literal(text: str) -> Text:
+    """Names come from requests and files, so neither markup nor control codes in them may act."""
+    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text))
