@@ -130,10 +130,10 @@ def _number(reward: ArrayLike) -> float:
 
 @njit(cache=True)
 def _within(rows: Floats, limit: float) -> bool:
-    within = True
+    within = 0
     for value in rows.flat:
-        within &= abs(value) <= limit  # False for NaN
-    return within
+        within += bool(abs(value) <= limit)  # False for NaN
+    return within == rows.size
 
 
 @njit(cache=True)

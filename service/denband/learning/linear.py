@@ -1,6 +1,7 @@
 """What LinUCB and published DenBand share: their defences against awkward data, and the noise level."""
 
 from abc import ABC, abstractmethod
+from math import sqrt
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,8 +12,7 @@ from denband.learning.policy import Floats, State
 from denband.learning.ridge import Ridge
 from denband.limits import MAGNITUDE
 
-NOISE = Range(1 / MAGNITUDE, MAGNITUDE)
-RIDGE = Range(1e-6, 1e6, 0.1)
+RANGES = {"noise": Range(1 / MAGNITUDE, MAGNITUDE), "ridge": Range(1e-6, 1e6, 0.1), "exploration": Range(0, 100, 1)}
 NOISE_MEMORY = 2_000
 
 
@@ -25,7 +25,9 @@ class LinearPolicy(ABC):
 
     name: ClassVar[str]
     contextual: ClassVar[bool] = True
-    ranges: ClassVar[dict[str, Range]]
+    ranges: ClassVar[dict[str, Range]] = RANGES
+    _variance: float
+    _errors: float
 
     def __init__(self, width: int, **parameters: float) -> None:
         self.parameters = checked(self.name, self.ranges, parameters)
@@ -41,10 +43,7 @@ class LinearPolicy(ABC):
     @property
     def noise(self) -> float:
         """σ as given, or else as estimated from the errors of prediction."""
-        if "noise" in self.parameters:
-            return self.parameters["noise"]
-        scale = self._magnitudes.reward
-        return max(float(self._variance**0.5), 1e-3 * scale) if self._errors else scale / 2
+        return self.parameters.get("noise") or self._estimated_noise()
 
     def learn(self, rows: Floats, rewards: Floats, offsets: Floats | None = None) -> Floats:
         predictions = np.empty(len(rows))
@@ -90,6 +89,14 @@ class LinearPolicy(ABC):
     def _penalty(self) -> Floats:
         return self.parameters["ridge"] * self._magnitudes.units**2
 
+    def _estimated_noise(self) -> float:
+        scale = self._magnitudes.reward
+        return max(sqrt(self._variance), 1e-3 * scale) if self._errors else scale / 2
+
+    def _radius(self) -> float:
+        """α: a row's confidence width is α·√(xᵀA⁻¹x). One term is for the noise, and one for the ridge's bias."""
+        return self.parameters["exploration"] * self.noise + sqrt(self.parameters["ridge"]) * self._magnitudes.reward
+
     def _note_error(self, error: float, leverage: float) -> None:
         """Update the noise estimate. An error counts less, the more of it the model's ignorance explains."""
         weight = 1 / (1 + leverage)
@@ -105,10 +112,6 @@ class LinearPolicy(ABC):
         for model in self._models():
             model.penalise(self._penalty())
 
-    def _reset(self, column: int, mean: float, precision: float) -> None:
-        for model in self._models():
-            model.reset(column, self._penalty()[column], mean, precision)
-
     def _start(self) -> None:
         """Forget all that the rewards have taught."""
         self._variance = self._errors = 0.0
@@ -121,6 +124,9 @@ class LinearPolicy(ABC):
 
     @abstractmethod
     def _learn(self, row: Floats, reward: float, offset: float) -> None: ...
+
+    @abstractmethod
+    def _reset(self, column: int, mean: float, precision: float) -> None: ...
 
     @abstractmethod
     def _restore(self, state: State) -> None: ...

@@ -5,8 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from denband.learning.linear import NOISE, RIDGE, LinearPolicy
-from denband.learning.parameters import Range
+from denband.learning.linear import LinearPolicy
 from denband.learning.policy import Audit, ChangePoint, Expert, Floats, State
 from denband.learning.ridge import Ridge, leverages
 
@@ -33,15 +32,14 @@ class LinUCB(LinearPolicy):
     """
 
     name: ClassVar[str] = "linucb"
-    ranges: ClassVar[dict[str, Range]] = {"noise": NOISE, "ridge": RIDGE, "exploration": Range(0, 100, 1)}
     changes = 0
     change_points: Sequence[ChangePoint] = ()
 
     def score(self, rows: Floats) -> tuple[Floats, Floats]:
-        return LinUCBRanker(self._model.theta, self._model.inverse, self._alpha()).score(rows)
+        return LinUCBRanker(self._model.theta, self._model.inverse, self._radius()).score(rows)
 
     def ranker(self) -> LinUCBRanker:
-        return LinUCBRanker(self._model.theta.copy(), self._model.inverse.copy(), self._alpha())
+        return LinUCBRanker(self._model.theta.copy(), self._model.inverse.copy(), self._radius())
 
     def weights(self) -> tuple[Floats, Floats]:
         return self._model.theta.copy(), self.noise**2 * self._model.inverse.diagonal()
@@ -62,10 +60,6 @@ class LinUCB(LinearPolicy):
     def ranker_from_state(state: State) -> LinUCBRanker:
         return LinUCBRanker(**state)
 
-    def _alpha(self) -> float:
-        prior: float = self.parameters["ridge"] ** 0.5 * self._magnitudes.reward
-        return self.parameters["exploration"] * self.noise + prior
-
     def _start(self) -> None:
         super()._start()
         self._model = Ridge(self._penalty())
@@ -79,6 +73,9 @@ class LinUCB(LinearPolicy):
     def _learn(self, row: Floats, reward: float, offset: float) -> None:
         error = reward - offset - self._predict(row)
         self._note_error(error, self._model.learn(row, reward - offset))
+
+    def _reset(self, column: int, mean: float, precision: float) -> None:
+        self._model.reset(column, self._penalty()[column], mean, precision)
 
     def _restore(self, state: State) -> None:
         self._model = Ridge.from_state(state["model"])

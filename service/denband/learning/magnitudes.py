@@ -15,6 +15,8 @@ STRAY_FEATURE = 100.0
 STRAY_REWARD = 1_000.0
 NEGLIGIBLE = 1e-30
 
+Arrays = tuple[Floats, NDArray[np.int64], Floats, Floats, NDArray[np.bool_]]
+
 
 class Magnitudes:
     """The upper quartile of each column's latest non-zero magnitudes. The reward is the last column.
@@ -38,9 +40,14 @@ class Magnitudes:
     def reward(self) -> float:
         return float(self._usual[-1])
 
+    @property
+    def arrays(self) -> Arrays:
+        """For compiled code that calls `observe` itself."""
+        return self._recent, self._counts, self._usual, self._units, self._misled
+
     def observe(self, row: Floats, reward: float) -> tuple[float, bool]:
         """The factor that brings the observation down to a usual size (0: drop it), and whether a unit moved."""
-        return _observe(row, reward, self._recent, self._counts, self._usual, self._units, self._misled)
+        return observe(row, reward, *self.arrays)
 
     def take_misled(self) -> list[int]:
         """The columns whose first values have turned out to be strays. What they taught must be unlearned."""
@@ -86,7 +93,7 @@ def _upper_quartile(recent: Floats, count: int) -> float:
 
 
 @njit(cache=True)
-def _observe(
+def observe(
     row: Floats,
     reward: float,
     recent: Floats,

@@ -1,8 +1,9 @@
 """Checks on a policy's parameters."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import NamedTuple
+
+import numpy as np
 
 from denband.errors import InvalidInputError
 from denband.learning.policy import Parameters
@@ -24,7 +25,9 @@ def checked(policy: str, ranges: Mapping[str, Range], given: Mapping[str, object
         if name not in ranges:
             raise InvalidInputError(name, f"{policy} has no such parameter; it takes {', '.join(ranges)}")
         low, high, _, whole = ranges[name]
-        if not isinstance(value, Real) or value > high or not low <= float(value) or (whole and value % 1):
+        if not isinstance(value, int | float | np.integer | np.floating) or not (
+            low <= value <= high and not (whole and value % 1)
+        ):
             kind = "a whole number" if whole else "a number"
             raise InvalidInputError(name, f"must be {kind} from {low:g} to {high:g}, not {value!r}")
         parameters[name] = float(value)

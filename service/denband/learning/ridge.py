@@ -1,5 +1,6 @@
 """Online ridge regression: the model inside LinUCB and inside each of DenBand's experts."""
 
+from copy import copy
 from typing import Self
 
 import numpy as np
@@ -22,13 +23,15 @@ class Ridge:
         self.moment = np.zeros(len(penalty))
         self.inverse = np.diag(1 / penalty)
         self.theta = np.zeros(len(penalty))
-        self.count = 0
+        self.count = self.updates = 0
 
-    def learn(self, row: Floats, reward: float) -> float:
-        """Returns the leverage xᵀA⁻¹x that the row had before."""
-        leverage: float = _learn(self.gram, self.moment, self.inverse, self.theta, row, reward)
-        self.count += 1
-        if self.count % REFRESH_EVERY == 0:
+    def learn(self, row: Floats, reward: float, sign: int = 1) -> float:
+        """Add an observation, or with sign -1 take it back. Returns the leverage xᵀA⁻¹x that the row had before."""
+        leverage: float = _learn(self.gram, self.moment, self.inverse, self.theta, row, reward, float(sign))
+        self.count += sign
+        self.updates += 1
+        # Taking back nearly all that is known of a direction cancels most digits.
+        if self.updates % REFRESH_EVERY == 0 or 1 + sign * leverage < 1e-4:
             self._solve()
         return leverage
 
@@ -50,6 +53,17 @@ class Ridge:
         pivot = shared[column] + self.penalty[column]
         self.gram -= np.outer(shared, shared) / pivot
         self.moment -= shared * (self.moment[column] / pivot)
+        self._clear(column, penalty, mean, precision)
+
+    def remove(self, column: int, penalty: float, weight: float) -> None:
+        """As if the column had been zero throughout, and `weight` times it had been taken off each reward."""
+        shared = self.inverse[column].copy()
+        self.inverse -= np.outer(shared, shared) / shared[column]
+        self.moment -= weight * self.gram[column]
+        self._clear(column, penalty, 0.0, 0.0)
+        self.theta = self.inverse @ self.moment
+
+    def _clear(self, column: int, penalty: float, mean: float, precision: float) -> None:
         for matrix in (self.gram, self.inverse):
             matrix[column] = matrix[:, column] = 0
         precision = max(precision, penalty)
@@ -62,12 +76,12 @@ class Ridge:
         self.theta = self.inverse @ self.moment
 
     def state(self) -> State:
-        return {name: value if name == "count" else value.copy() for name, value in vars(self).items()}
+        return {name: copy(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         ridge = cls(np.ones(0))
-        vars(ridge).update({name: value if name == "count" else np.array(value) for name, value in state.items()})
+        vars(ridge).update({name: copy(value) for name, value in state.items()})
         return ridge
 
 
@@ -82,21 +96,23 @@ def regularised_inverse(gram: Floats, penalty: Floats) -> Floats:
 
 
 @njit(cache=True)
-def _learn(gram: Floats, moment: Floats, inverse: Floats, theta: Floats, row: Floats, reward: float) -> float:
+def _learn(
+    gram: Floats, moment: Floats, inverse: Floats, theta: Floats, row: Floats, reward: float, sign: float
+) -> float:
     width = len(row)
     gain = np.zeros(width)
     error, leverage = reward, 0.0
     for i in range(width):
         if row[i]:
             error -= row[i] * theta[i]
-            moment[i] += row[i] * reward
+            moment[i] += sign * row[i] * reward
             for j in range(width):
                 gain[j] += row[i] * inverse[i, j]
-                gram[i, j] += row[i] * row[j]
+                gram[i, j] += sign * row[i] * row[j]
     for i in range(width):
         leverage += row[i] * gain[i]
     leverage = max(leverage, 0.0)
-    shrink = 1 / (1 + leverage)
+    shrink = sign / max(1 + sign * leverage, JITTER)
     for i in range(width):
         if gain[i]:
             theta[i] += gain[i] * shrink * error
@@ -106,6 +122,6 @@ def _learn(gram: Floats, moment: Floats, inverse: Floats, theta: Floats, row: Fl
 
 
 def leverages(rows: Floats, inverse: Floats) -> Floats:
-    """xᵀ·inverse·x for each row."""
+    """xᵀ·inverse·x for each row, and for each matrix if there is a stack of them."""
     squares: Floats = np.vecdot(rows @ inverse, rows)
     return np.maximum(squares, 0, out=squares)
