@@ -1,0 +1,210 @@
+"""The long tail: an independent Gaussian weight for each cross that has no column in the policy.
+
+Each field's prior variance is learned from its members (MacKay's evidence update), so that a useless
+field is soon ignored, and a new value of a useful one is explored as much as its peers deserved.
+"""
+
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from denband.features.crossing import CONSTANT_KEY, crosses_of
+from denband.features.rewards import Rewards
+from denband.features.table import BELIEF, CAPACITY, Index, Records, Table, enter, index_of
+from denband.features.terms import Terms, mix
+from denband.features.updates import SIGHTINGS, admit, enrol, update
+from denband.learning.policy import Floats, Policy, State
+
+# Columns of the policy that crosses may hold.
+CORE_WIDTH = 32
+# A cross takes another's column only when it is this many times as useful.
+DISPLACEMENT = 3.0
+# In rewards learned.
+HEAT_HALF_LIFE = 2_000
+EVIDENCE_HALF_LIFE = 50_000
+LONGEST_BETWEEN_SWEEPS = 512
+# The part of the evidence that outlives an announced change.
+KEPT_AFTER_CHANGE = 0.3
+# A field's first guess at its prior counts as this many members.
+GUESS_WEIGHT = 1.0
+
+
+class Lookup(NamedTuple):
+    """The part of the tail that scores. Spreads and `prior` are relative to the rewards' `variance`."""
+
+    beliefs: Records
+    slots: Index
+    prior: float
+    variance: float
+
+    def state(self) -> State:
+        return {"beliefs": self.beliefs[: self.slots[-1]].tobytes(), "prior": self.prior, "variance": self.variance}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        beliefs = np.frombuffer(bytearray(state["beliefs"]), BELIEF)
+        return cls(beliefs, index_of(beliefs, len(beliefs)), state["prior"], state["variance"])
+
+
+class Tail:
+    def __init__(self) -> None:
+        self._table = Table()
+        self._rewards = Rewards()
+        self._sightings = np.zeros(SIGHTINGS, np.uint16)
+        self._swept_at = 0
+        self._held = 0
+        # How useful a cross must be to get a column.
+        self._bar = 0.0
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes + self._sightings.nbytes
+
+    def lookup(self) -> Lookup:
+        """A view, which the next reward changes."""
+        return Lookup(self._table.beliefs, self._table.index, self._rewards.signal, self._rewards.variance)
+
+    def snapshot(self) -> Lookup:
+        beliefs = self._table.used()[0].copy()
+        return self.lookup()._replace(beliefs=beliefs, slots=self._table.index.copy())
+
+    def meet(self, terms: Terms, context: Terms, in_columns: bool) -> Records:
+        """Take note of an arm that was shown, and return its crosses."""
+        table, prior, now = self._table, self._rewards.signal, self._rewards.count
+        table.reserve(2 * (len(terms) + len(context)))
+        admit(terms, False, table.beliefs, table.history, table.index, self._sightings, prior, now)
+        admit(context, True, table.beliefs, table.history, table.index, self._sightings, prior, now)
+        crosses = crosses_of(terms, context, table.beliefs, table.index, in_columns)
+        table.reserve(2 * len(crosses))
+        return crosses
+
+    def predict(self, crosses: Records, terms: Terms, row: Floats) -> tuple[float, float]:
+        """Fill in the policy's row. Returns the mean and relative variance of what the tail adds."""
+        table = self._table
+        return enrol(crosses, terms, table.beliefs, table.history, table.index, self._rewards.signal, row)
+
+    def learn(self, crosses: Records, reward: float, predicted: float, doubt: float, exposure: float) -> int:
+        """Returns the cross that should now get a column, or -1."""
+        rewards, table = self._rewards, self._table
+        doubt *= exposure * exposure
+        error = rewards.observe(reward, predicted, doubt * rewards.spread_squared)
+        return update(crosses, table.beliefs, table.history, exposure, error, doubt, rewards.noise, self._bar)
+
+    def hold_constant(self, policy: Policy) -> int:
+        """Give the constant a column of its own for good, under the policy's prior. Returns the column."""
+        table, column = self._table, policy.width
+        policy.grow(column + 1)
+        table.reserve(1)
+        entry = enter(table.beliefs, table.history, table.index, np.uint64(mix(CONSTANT_KEY, CONSTANT_KEY)))
+        table.beliefs["column"][entry] = column
+        self._held += 1
+        return column
+
+    def promote(self, entry: int, policy: Policy) -> int:
+        """Hand a cross to the policy, in a new column or in that of the least useful. Returns the column."""
+        beliefs, history = self._table.used()
+        if self._held < CORE_WIDTH:
+            self._held += 1
+            column = policy.width
+            policy.grow(column + 1)
+        else:
+            weakest = self._weakest()[0]
+            column = int(beliefs["column"][weakest])
+            self._read_weights(policy)
+            prior = float(beliefs["spread"][history["field"][weakest]]) ** 2
+            posterior = min(float(beliefs["spread"][weakest]) ** 2, prior)
+            history["precision"][weakest] = 1 / posterior - 1 / prior
+            history["total"][weakest] = beliefs["mean"][weakest] / posterior
+            beliefs["spread"][weakest], beliefs["column"][weakest] = posterior**0.5, -1
+        variance = float(beliefs["spread"][entry]) ** 2 * self._rewards.variance
+        policy.reset(column, float(beliefs["mean"][entry]), variance)
+        beliefs["column"][entry] = column
+        self._set_bar()
+        return column
+
+    def forget(self) -> None:
+        """The policy has seen a change in the crosses that it holds, so the others have probably changed too."""
+        self._discount(KEPT_AFTER_CHANGE)
+
+    def tidy(self, policy: Policy) -> None:
+        """Now and then: age the evidence, learn the fields' priors, and make room."""
+        elapsed, full = self._rewards.count - self._swept_at, len(self._table) == CAPACITY
+        if not full and elapsed < min(4 + self._swept_at // 8, LONGEST_BETWEEN_SWEEPS):
+            return
+        self._swept_at += elapsed
+        beliefs, history = self._table.used()
+        history["heat"] *= 0.5 ** (elapsed / HEAT_HALF_LIFE)
+        self._read_weights(policy)
+        self._learn_priors()
+        self._discount(0.5 ** (elapsed / EVIDENCE_HALF_LIFE))
+        if full:
+            kept = beliefs["column"] >= 0
+            kept[np.argsort(history["heat"], kind="stable")[CAPACITY // 4 :]] = True
+            self._table.keep(kept)
+        self._set_bar()
+
+    def state(self) -> State:
+        return self._table.state() | {
+            "rewards": msgspec.structs.asdict(self._rewards),
+            "sightings": self._sightings.astype("<u2").tobytes(),
+            "swept_at": self._swept_at,
+            "held": self._held,
+            "bar": self._bar,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        tail = cls()
+        tail._table, tail._rewards = Table.from_state(state), Rewards(**state["rewards"])
+        tail._sightings = np.frombuffer(state["sightings"], "<u2").astype(np.uint16)
+        tail._swept_at, tail._held, tail._bar = state["swept_at"], state["held"], state["bar"]
+        return tail
+
+    def _read_weights(self, policy: Policy) -> None:
+        beliefs, _ = self._table.used()
+        held = np.flatnonzero(beliefs["column"] >= 0)
+        means, variances = policy.weights()
+        columns = beliefs["column"][held]
+        beliefs["mean"][held] = means[columns].clip(-1e30, 1e30)
+        beliefs["spread"][held] = np.sqrt((variances[columns] / self._rewards.variance).clip(1e-12, 1e12))
+
+    def _crosses(self) -> Index:
+        fields = self._table.used()[1]["field"]
+        return np.flatnonzero(fields != np.arange(len(fields))).astype(np.int32)
+
+    def _learn_priors(self) -> None:
+        beliefs, history = self._table.used()
+        crosses, fields = self._crosses(), np.flatnonzero(history["share"])
+        owners = history["field"][crosses]
+        spreads = beliefs["spread"].astype(np.float64)
+        determined = np.maximum(1 - (spreads[crosses] / spreads[owners]) ** 2, 0)
+        squares = beliefs["mean"][crosses].astype(np.float64) ** 2 / self._rewards.variance
+        guesses = GUESS_WEIGHT * self._rewards.signal * history["share"][fields]
+        explained = np.bincount(owners, squares, len(beliefs))[fields] + guesses
+        members = np.bincount(owners, determined, len(beliefs))[fields] + GUESS_WEIGHT
+        beliefs["spread"][fields] = np.sqrt((explained / members).clip(1e-12, 1e6))
+
+    def _discount(self, kept: float) -> None:
+        """Keep a part of each cross's evidence, and combine it anew with its field's prior."""
+        beliefs, history = self._table.used()
+        crosses = self._crosses()
+        crosses = crosses[beliefs["column"][crosses] < 0]
+        history["precision"][crosses] *= kept
+        history["total"][crosses] *= kept
+        priors = beliefs["spread"][history["field"][crosses]].astype(np.float64) ** 2
+        posteriors = 1 / (history["precision"][crosses] + 1 / priors)
+        beliefs["mean"][crosses], beliefs["spread"][crosses] = history["total"][crosses] * posteriors, posteriors**0.5
+
+    def _weakest(self) -> tuple[int, float]:
+        """The least useful cross with a column: usefulness is how much variance it has lately had to explain."""
+        beliefs, history = self._table.used()
+        held = np.flatnonzero(beliefs["column"] >= 0)[1:]  # The first is the constant.
+        usefulness = history["heat"][held] * beliefs["spread"][history["field"][held]].astype(np.float64) ** 2
+        return int(held[usefulness.argmin()]), float(usefulness.min())
+
+    def _set_bar(self) -> None:
+        self._bar = 0.0 if self._held < CORE_WIDTH else DISPLACEMENT * self._weakest()[1]
+
+
+BLANK = Tail().lookup()
