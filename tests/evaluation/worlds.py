@@ -119,7 +119,7 @@ if __name__ == "__main__":
     print("| World | Decisions | Always covered | Ever `better` | Ever `worse` | Median decisions to that verdict |")
     print("|---|---|---|---|---|---|")
     for name, world in WORLDS.items():
-        covered, called = world.study(runs=200, looks=200, seed=2)
+        covered, called = world.study(runs=200, looks=200, seed=3)
         better, worse = called["better"], called["worse"]
         median = f"{np.median(better + worse):,.0f}" if len(better + worse) > 100 else ""
         shares = f"{covered:.1%} | {len(better) / 200:.1%} | {len(worse) / 200:.1%}"

@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-ERROR_RATE = 0.05
+# The intervals promise 5%. The rest is left for the normal approximation and the estimated variance.
+ERROR_RATE = 0.03
 # How many of the largest possible steps are assumed on top of those seen. With rare clicks or rare large
 # weights, the variance seen so far is smallest exactly when the estimate is furthest too low.
 UNSEEN_STEPS = 20

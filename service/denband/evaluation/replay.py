@@ -1,46 +1,32 @@
-"""Policies run over a log as if in shadow: each decision is scored before it is learned."""
+"""Policies compared on a log, with the course that their lift took."""
 
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
-from random import Random
+from itertools import islice, pairwise
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from denband.evaluation.intervals import Interval
 from denband.evaluation.logs.log import Event, Log
 from denband.evaluation.report import PlacementReport, findings, placement_report
-from denband.evaluation.shadow import route
 from denband.evaluation.tally import Tally
-from denband.features.model import Model, Shift
-from denband.learning.policy import MOST_CHANGE_POINTS, Parameters
-from denband.learning.ranking import Ranking
+from denband.evaluation.trial import FoundChange, Trial
+from denband.learning.policy import Parameters
 
-# As in the service, rewards are learned in batches. A batch is a small share of what the group has learned.
-_LARGEST_BATCH = 64
-_BATCH_SHARE = 1 / 32
+# Decisions held in memory at once. Both are powers of two, so that a curve's points fall between chunks.
+_FIRST_STRIDE = 16
+_LARGEST_CHUNK = 512
 _MOST_POINTS = 48
-_PROGRESS_EVERY = 256
+_DISORDER_SECONDS = 3_600
 _PARTIAL = (
     "The rows hold only the arms that were shown, so they can warm-start and list change points, but cannot "
     "compare policies. Turn on the placement's `keep_candidates`, and export again later."
 )
 
 
-class FoundChange(Struct, frozen=True):
-    group: str
-    # Where it was announced: the row's line in the file, its number among the decisions, and its time.
-    line: int
-    decision: int
-    time: datetime | None
-    # How many of the group's rewards earlier it is thought to have begun.
-    delay: int
-    moved: list[Shift]
-
-
 class Point(Struct, frozen=True):
-    """The findings after a number of decisions, and the mean logged reward since the point before."""
+    """The lift after a number of decisions, and the mean logged reward since the point before."""
 
     decisions: int
     reward: float | None
@@ -49,7 +35,7 @@ class Point(Struct, frozen=True):
 
 class PolicyReport(PlacementReport, kw_only=True):
     changes: int
-    # The latest `MOST_CHANGE_POINTS`.
+    # The latest `MOST_CHANGE_POINTS` of them.
     change_points: list[FoundChange]
     curve: list[Point]
 
@@ -61,6 +47,39 @@ class Replay(Struct):
     policies: dict[str, PolicyReport]
 
 
+class _Totals(Struct):
+    """The log so far."""
+
+    decisions: int = 0
+    rewards: int = 0
+    earned: float = 0.0
+    partial: int = 0
+    lifts: dict[str, Interval | None] = {}
+
+    def add(self, events: list[Event]) -> None:
+        rewards = [reward for event in events for reward in event.rewards if reward is not None]
+        self.decisions += len(events)
+        self.rewards += len(rewards)
+        self.earned += sum(rewards)
+        self.partial += sum(event.partial for event in events)
+
+
+class _Clock:
+    """Only the order within a group matters: an export lists one group after another."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, float] = {}
+        self.disordered = 0
+
+    def add(self, group: str, events: list[Event]) -> None:
+        latest = self.latest.get(group, 0.0)
+        for event in events:
+            if event.time is not None:
+                latest = event.time if event.time > latest else latest
+                self.disordered += event.time < latest - _DISORDER_SECONDS
+        self.latest[group] = latest
+
+
 def replay(
     log: Log,
     policies: Mapping[str, tuple[str, Parameters]],
@@ -68,123 +87,55 @@ def replay(
     progress: Callable[[float], object] = lambda share: None,
 ) -> Replay:
     """`policies` holds a policy and its parameters under each label. `progress` is told the share of the file read."""
-    trials = [_Trial(policy, parameters, seed) for policy, parameters in policies.values()]
-    decisions = partial = backwards = 0
-    latest = 0.0
-    for decisions, event in enumerate(log, 1):
-        packed = [event.offer.pack(arm) for arm in event.shown]
-        for trial in trials:
-            trial.step(decisions, event, packed)
-        partial += event.partial
-        if event.time is not None:
-            backwards += event.time < latest - 3_600
-            latest = max(latest, event.time)
-        if not decisions % _PROGRESS_EVERY:
-            progress(log.source.share_read)
+    trials = {label: Trial(policy, parameters, seed) for label, (policy, parameters) in policies.items()}
+    events, clock, totals, marks, stride = iter(log), _Clock(), _Totals(), [_Totals()], _FIRST_STRIDE
+    while chunk := list(islice(events, min(stride, _LARGEST_CHUNK))):
+        by_group = defaultdict(list)
+        for event in chunk:
+            by_group[event.group].append(event)
+        for group, members in by_group.items():
+            clock.add(group, members)
+            for trial in trials.values():
+                trial.run(group, members)
+        totals.add(chunk)
+        if not totals.decisions % stride:
+            marks.append(_mark(totals, trials))
+            if len(marks) > _MOST_POINTS:
+                marks, stride = marks[::2], 2 * stride
+        progress(log.source.share_read)
+    if totals.decisions % stride:
+        marks.append(_mark(totals, trials))
 
     notes = log.notes()
-    reports = {label: trial.finish(decisions, latest) for label, trial in zip(policies, trials, strict=True)}
-    if partial == decisions:
-        for report in reports.values():
-            for found in (report, report.recent):
-                found.verdict, found.reason = "unsupported", _PARTIAL
-    elif partial:
-        notes.append(f"Rows that hold only the shown arms, and so were learned but not scored: {partial:,}.")
-    if backwards:
-        notes.append(f"Rows over an hour older than one above them: {backwards:,}. Sort by time to find real changes.")
-    return Replay(log.source.path.name, decisions, notes, reports)
-
-
-class _Group:
-    __slots__ = ("model", "name", "pending", "scorer", "tally")
-
-    def __init__(self, name: str, model: Model) -> None:
-        self.name, self.model, self.scorer, self.tally = name, model, model.scorer(), Tally()
-        # Each unlearned reward's packed arm, slot and value, then its line, decision and time.
-        self.pending: list[tuple[bytes, int, float, int, int, float | None]] = []
-
-
-class _Trial:
-    """One policy's pass over the log."""
-
-    def __init__(self, policy: str, parameters: Parameters, seed: int) -> None:
-        self._policy, self._parameters = policy, parameters
-        self._rng = Random(seed)
-        self._groups: dict[str, _Group] = {}
-        self._changes: deque[FoundChange] = deque(maxlen=MOST_CHANGE_POINTS)
-        self._earned, self._rewards = 0.0, 0
-        # Each mark holds the decisions, the rewards and their sum so far, and the lift.
-        self._marks: list[tuple[int, int, float, Interval | None]] = []
-        self._stride = 50
-
-    def step(self, decision: int, event: Event, packed: list[bytes]) -> None:
-        group = self._groups.get(event.group)
-        if group is None:
-            group = self._groups[event.group] = _Group(event.group, Model(self._policy, self._parameters))
-        if not event.partial:
-            self._score(group, event)
-        for place, reward in enumerate(event.rewards):
-            if reward is not None:
-                group.pending.append(
-                    (packed[place], event.first_slot + place, reward, event.line, decision, event.time)
-                )
-                self._earned += reward
-                self._rewards += 1
-        if len(group.pending) >= min(_LARGEST_BATCH, group.model.policy.learned * _BATCH_SHARE):
-            self._learn(group)
-        if not decision % self._stride:
-            self._mark(decision)
-            if len(self._marks) == _MOST_POINTS:
-                self._marks, self._stride = self._marks[1::2], 2 * self._stride
-
-    def finish(self, decisions: int, now: float) -> PolicyReport:
-        for group in self._groups.values():
-            self._learn(group)
-        if decisions % self._stride:
-            self._mark(decisions)
-        curve, counted, summed = [], 0, 0.0
-        for decision, rewards, earned, lift in self._marks:
-            curve.append(Point(decision, (earned - summed) / (rewards - counted) if rewards > counted else None, lift))
-            counted, summed = rewards, earned
-        return PolicyReport(
-            **asdict(placement_report({name: group.tally for name, group in self._groups.items()}, now)),
-            changes=sum(group.model.policy.changes for group in self._groups.values()),
-            change_points=sorted(self._changes, key=lambda change: change.decision),
-            curve=curve,
+    if 0 < totals.partial < totals.decisions:
+        notes.append(f"Rows that hold only the shown arms, and so were learned but not scored: {totals.partial:,}.")
+    if clock.disordered:
+        notes.append(
+            f"Rows over an hour older than one above: {clock.disordered:,}. Sort by time to find real changes."
         )
+    reports = {label: _report(label, trial, marks, max(clock.latest.values())) for label, trial in trials.items()}
+    return Replay(log.source.path.name, totals.decisions, notes, reports)
 
-    def _score(self, group: _Group, event: Event) -> None:
-        scorer, first = group.scorer, event.first_slot
-        scores, means = scorer.score(event.offer)
-        ranking = Ranking(scores)
-        routed = route(
-            event.logged,
-            event.offer.ids,
-            ranking,
-            ranking.top(first + len(event.shown), self._rng)[first:],
-            lambda slot: scorer.expected(means, slot),
-            rollout=0.0,
-            exploration=0.0,
-            user=0,
-            rng=self._rng,
-            first_slot=first,
+
+def _mark(totals: _Totals, trials: Mapping[str, Trial]) -> _Totals:
+    lifts = {label: findings(Tally.merged(trial.tallies.values()).sums()).lift for label, trial in trials.items()}
+    return replace(totals, lifts=lifts)
+
+
+def _report(label: str, trial: Trial, marks: list[_Totals], now: float) -> PolicyReport:
+    totals, curve = marks[-1], []
+    for before, mark in pairwise(marks):
+        rewards = mark.rewards - before.rewards
+        curve.append(
+            Point(mark.decisions, (mark.earned - before.earned) / rewards if rewards else None, mark.lifts[label])
         )
-        group.tally.add(event.time or 0.0, routed.evidence, event.rewards)
-
-    def _learn(self, group: _Group) -> None:
-        if not group.pending:
-            return
-        model, (packed, slots, rewards, lines, decisions, times) = group.model, zip(*group.pending, strict=True)
-        learned, announced = model.policy.learned, model.policy.changes
-        model.learn(packed, slots, rewards)
-        group.scorer, group.pending = model.scorer(), []
-        if new := model.policy.changes - announced:
-            for change in model.change_points()[-new:]:
-                place = max(change.detected_at - learned - 1, 0)
-                time = None if times[place] is None else datetime.fromtimestamp(times[place], UTC)
-                delay = change.detected_at - change.began_at
-                self._changes.append(FoundChange(group.name, lines[place], decisions[place], time, delay, change.moved))
-
-    def _mark(self, decision: int) -> None:
-        lift = findings(Tally.merged(group.tally for group in self._groups.values()).sums()).lift
-        self._marks.append((decision, self._rewards, self._earned, lift))
+    report = PolicyReport(
+        **asdict(placement_report(trial.tallies, now)),
+        changes=trial.changes,
+        change_points=sorted(trial.change_points, key=lambda change: change.decision),
+        curve=curve,
+    )
+    if totals.partial == totals.decisions:
+        for found in (report, report.recent):
+            found.verdict, found.reason = "unsupported", _PARTIAL
+    return report

@@ -25,12 +25,16 @@ class Table(Struct, frozen=True):
     rows: list[list[str]]
 
 
+def headline(name: str, found: Findings) -> str:
+    return f"{name}: {found.verdict}. {found.reason}"
+
+
 def report_tables(report: PlacementReport) -> list[Table]:
     periods: dict[str, Findings] = {"Overall": report}
     if 0 < report.recent.decisions < report.decisions:
         periods[f"Since {report.recent.since:%Y-%m-%d}"] = report.recent
     columns = [_measures(found) for found in periods.values()]
-    rows = [[name, *(column.get(name, "–") for column in columns)] for name in columns[0]]
+    rows = [[name, *(column.get(name, "-") for column in columns)] for name in columns[0]]
     tables = [Table("Mean rewards, with 95% intervals", ["", *periods], rows)] if report.decisions else []
     if len(report.groups) > 1:
         largest = sorted(report.groups.items(), key=lambda item: -item[1].decisions)[:_MOST_ROWS]
@@ -48,7 +52,7 @@ def policy_tables(report: "PolicyReport") -> list[Table]:
     rows = [
         [
             f"{change.line:,}",
-            f"{change.time:%Y-%m-%d %H:%M}" if change.time else "–",
+            f"{change.time:%Y-%m-%d %H:%M}" if change.time else "-",
             change.group,
             ", ".join(f"{moved.feature} {moved.shift:+.3g}" for moved in change.moved[:_MOST_FEATURES]),
         ]
@@ -60,16 +64,22 @@ def policy_tables(report: "PolicyReport") -> list[Table]:
 
 def show(lines: Iterable[str] = (), tables: Iterable[Table] = ()) -> None:
     console = Console(highlight=False)
+
+    def literal(text: str) -> Text:
+        """Names come from requests and files, so neither markup nor control codes in them may act."""
+        printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        return Text(printable.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
     for line in lines:
-        console.print(_literal(line), soft_wrap=True)
+        console.print(literal(line), soft_wrap=True)
     for table in tables:
-        console.print(Text("\n") + _literal(table.title), style="bold")
+        console.print(Text("\n") + literal(table.title), style="bold")
         if table.rows:
             grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
             for name in table.header:
                 grid.add_column(name, overflow="fold")
             for row in table.rows:
-                grid.add_row(*map(_literal, row))
+                grid.add_row(*map(literal, row))
             console.print(grid)
 
 
@@ -83,7 +93,7 @@ def _measures(found: Findings) -> dict[str, str]:
         "Bandit, IPS": _shown(found.estimates.ips),
         "Lift": _shown(found.lift),
         "Effective sample size": f"{found.effective_sample_size:,.0f}",
-        "Agreement": "–" if found.agreement_rate is None else f"{found.agreement_rate:.1%}",
+        "Agreement": "-" if found.agreement_rate is None else f"{found.agreement_rate:.1%}",
     }
     if found.live:
         measures["Bandit, live"] = _shown(found.live)
@@ -93,9 +103,4 @@ def _measures(found: Findings) -> dict[str, str]:
 
 
 def _shown(interval: Interval | None) -> str:
-    return str(interval or "–")
-
-
-def _literal(text: str) -> Text:
-    """Names come from requests and files, so neither markup nor control codes in them may act."""
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text))
+    return str(interval or "-")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from copy import copy
 from functools import cached_property, lru_cache
 from pathlib import Path
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -36,6 +37,8 @@ class Options(Struct, frozen=True):
 
 class Event(Struct, gc=False):
     line: int
+    # Among the file's decisions, from 1.
+    number: int
     time: float | None
     group: str
     offer: Offer
@@ -73,10 +76,10 @@ class Log:
 
     def __iter__(self) -> Iterator[Event]:
         self._counts.clear()
-        found = False
+        found = 0
         for line, record in self.source:
             try:
-                event = self._event(line, record)
+                event = self._event(line, found + 1, record)
             except BadRowError as error:
                 if not self.options.skip_bad_rows:
                     raise
@@ -84,7 +87,7 @@ class Log:
                 self._counts["Rows skipped as bad"] += 1
                 continue
             if event:
-                found = True
+                found += 1
                 yield event
         if not found:
             raise BadFileError(str(self.source.path), " ".join(["holds no decisions.", *self.notes()]))
@@ -92,7 +95,7 @@ class Log:
     def notes(self) -> list[str]:
         return [*(f"{what}: {count:,}." for what, count in self._counts.items()), *self._notes.values()]
 
-    def _event(self, line: int, record: Record | BadRowError) -> Event | None:
+    def _event(self, line: int, number: int, record: Record | BadRowError) -> Event | None:
         if isinstance(record, BadRowError):
             raise record
         columns = None
@@ -108,13 +111,13 @@ class Log:
             if not self._in_placement(row):
                 self._counts["Rows of other placements, left out"] += 1
                 return None
-            return self._decision(line, row)
+            return self._decision(line, number, row)
         except BadFileError:
             raise
         except InvalidInputError as error:
             raise self.source.error(line, columns.named(error.field) if columns else error.field, error.cause) from None
 
-    def _decision(self, line: int, row: Row) -> Event:
+    def _decision(self, line: int, number: int, row: Row) -> Event:
         logged = row.logged()
         candidates = row.candidates() or self._every_arm
         offer = Offer(candidates, row.context(), self._items or None)
@@ -127,9 +130,8 @@ class Log:
             raise InvalidInputError("position", f"lies beyond what {len(candidates)} candidates can fill")
         time = row.get("time", values.moment, self.options.dates)
         group = row.get("group", values.name) or DEFAULT_GROUP
-        return Event(
-            line, time, group, offer, logged, shown, rewards, first_slot, bool(row.get("partial", values.number))
-        )
+        partial = bool(row.get("partial", values.number))
+        return Event(line, number, time, group, offer, logged, shown, rewards, first_slot, partial)
 
     def _checked_columns(self, names: tuple[str, ...]) -> Columns:
         columns = Columns(names, self.options.columns)
@@ -168,4 +170,7 @@ class Log:
                 cause = f"shows more than {limits.CANDIDATES:,} arms, so each row must list its `candidates`"
                 raise BadFileError(str(self.source.path), cause)
         self._notes["arms"] = f"Rows without `candidates` were offered all {len(arms):,} arms that the file shows."
+        spellings = Counter(normalize("NFKC", arm).casefold() for arm in arms)
+        if alike := [arm for arm, count in spellings.items() if count > 1]:
+            self._notes["alike"] = f"Ids are exact, so each spelling of {min(alike)!r} counts as another arm."
         return [*sorted(arms)]

@@ -71,11 +71,11 @@ class Source:
 
     def _text(self, text: Iterator[str]) -> Rows:
         head = list(islice(text, _HEADER_WITHIN))
-        start = next((line.lstrip()[0] for line in head if line.strip()), "")
-        if start == "[":
+        starts = [line.lstrip()[0] for line in head if line.strip()][:2]
+        if starts[:1] == ["["]:
             raise BadFileError(str(self.path), "is one JSON array; write one object a line, as `jq -c '.[]'` does")
-        if start:
-            yield from self._json_lines(chain(head, text)) if start == "{" else self._csv(head, text)
+        if starts:
+            yield from self._json_lines(chain(head, text)) if "{" in starts else self._csv(head, text)
 
     def _json_lines(self, lines: Iterator[str]) -> Rows:
         for number, line in enumerate(lines, 1):

@@ -16,7 +16,12 @@ DateOrder = Literal["day-first", "month-first"]
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# Thousands are plain to see when decimals follow with another mark: 1,234.5 or 1.234,5.
+_GROUPED = re.compile(r"[+-]?\d{1,3}(?P<separator>[,.'\s])\d{3}((?P=separator)\d{3})*(?!(?P=separator))[.,]\d+")
+_NUMERIC = (float, int, str, Decimal)
 _CODE = re.compile(r"0\d+")
+# Any number but one that reads as YYYYMMDD.
+_COUNT = re.compile(r"(?!20\d\d[01]\d[0-3]\d$)\d+([.,]\d*)?([eE]\+?\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}")
 # In seconds this is the year 5138, and in milliseconds 1973.
 _LATEST_SECONDS = 1e11
@@ -31,7 +36,7 @@ def number(cell: Any) -> float | None:
     """None for an empty cell."""
     if is_empty(cell):
         return None
-    if not isinstance(cell, float | int | str | Decimal):
+    if not isinstance(cell, _NUMERIC):
         raise ValueError("must be a number")
     value = _spelled_number(cell.strip()) if isinstance(cell, str) else cell
     if not -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
@@ -91,9 +96,11 @@ def moment(cell: Any, order: DateOrder | None) -> float | None:
         return None
     if isinstance(cell, str):
         cell = _spelled_moment(cell.strip(), order)
+    if isinstance(cell, datetime):
+        seconds = (cell if cell.tzinfo else cell.replace(tzinfo=UTC)).timestamp()
+        return min(max(seconds, 0.0), _LATEST_SECONDS)
     if isinstance(cell, date):
-        when = cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day)
-        return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+        return moment(datetime(cell.year, cell.month, cell.day), order)
     if not isinstance(cell, float | int) or not 0 <= cell < _LATEST_SECONDS * 1e9:
         raise ValueError(f"{cell} is not a time")
     while cell >= _LATEST_SECONDS:
@@ -106,6 +113,8 @@ def _spelled_number(text: str) -> float:
         return _TRUTHS[text.casefold()]
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise ValueError(f"{text!r} could be thousands or decimals; write it with a decimal point and no separators")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["separator"], "")
     try:
         return float(text.removesuffix("%").replace(",", ".").replace("−", "-")) / (100 if text.endswith("%") else 1)
     except ValueError:
@@ -113,12 +122,15 @@ def _spelled_number(text: str) -> float:
 
 
 def _spelled_moment(text: str, order: DateOrder | None) -> datetime | float:
-    # ISO 8601 allows any separator, so it would read some counts of seconds as dates.
-    if len(text) == len("YYYYMMDD") or not text.replace(".", "", 1).isdigit():
-        with suppress(ValueError):
-            return datetime.fromisoformat(text)
-    with suppress(ValueError):
+    if _COUNT.fullmatch(text):
         return float(text.replace(",", "."))
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return _written_moment(text, order)
+
+
+def _written_moment(text: str, order: DateOrder | None) -> datetime:
     try:
         month_first, day_first = (parser.parse(text, dayfirst=first) for first in (False, True))
     except (ValueError, OverflowError):

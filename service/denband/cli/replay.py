@@ -1,0 +1,121 @@
+"""`denband replay`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from denband.cli import _options
+from denband.limits import MAGNITUDE
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter(f"must be written {option.metavar}")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+def _policies(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    policies = {}
+    for label in given:
+        name, _, settings = label.partition(":")
+        pairs = _pairs(context, option, tuple(filter(None, settings.split(","))))
+        if reserved := pairs.keys() & {"self", "width"}:
+            raise click.BadParameter(f"{name} has no parameter {min(reserved)}")
+        policies[label] = name, {key: click.FLOAT(value, option, context) for key, value in pairs.items()}
+    return policies
+
+
+def _missing_reward(context: click.Context, option: click.Parameter, given: str | None) -> float | str | None:
+    if given is None or given == "drop":
+        return given
+    if not abs(value := click.FLOAT(given, option, context)) <= MAGNITUDE:
+        raise click.BadParameter(f"must be within ±{MAGNITUDE:g}")
+    return float(value)
+
+
+@click.command()
+@click.argument("file", type=_FILE)
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    default=["denband-auto"],
+    metavar="NAME[:KEY=VALUE,...]",
+    callback=_policies,
+    help="A policy to try. Repeat it to compare several.",
+)
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with plots here.")
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=COLUMN",
+    callback=_pairs,
+    help="Which column holds what, such as arm=sku or context.device=ua. Repeat it for each.",
+)
+@click.option("--items", type=_FILE, help="A table of ids and their features.")
+@click.option("--placement", help="Read only this placement's rows.")
+@click.option("--missing-reward", metavar="NUMBER|drop", callback=_missing_reward, help="What an empty reward means.")
+@click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read a date like 01/02/2026.")
+@click.option("--skip-bad-rows", is_flag=True, help="Count bad rows and go on, instead of stopping at the first.")
+@click.option("--seed", default=0, help="Breaks ties between arms.")
+@click.option("--warm-start", metavar="PLACEMENT", help="Then teach the log to this placement of a running service.")
+@_options.url
+@_options.key
+@_options.as_json
+def command(
+    file: Path,
+    policies: dict[str, Any],
+    html: Path | None,
+    seed: int,
+    warm_start: str | None,
+    url: str,
+    key: str | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Estimate from a log whether the bandit would have done better, and list change points.
+
+    FILE is JSON Lines, CSV, Parquet, Vowpal Wabbit's DSJSON or a log of the Open Bandit Dataset.
+    """
+    import msgspec
+    from rich.console import Console
+    from rich.progress import Progress
+    from threadpoolctl import threadpool_limits
+
+    from denband.evaluation import tables
+    from denband.evaluation.logs.log import Log, Options
+    from denband.evaluation.replay import replay
+    from denband.evaluation.warm_start import teach
+
+    if html and not html.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {html.parent}", param_hint="--html")
+    log, console = Log(file, Options(**reading)), Console(stderr=True)
+    with threadpool_limits(1), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Replaying", total=1)
+        result = replay(log, policies, seed, lambda share: bar.update(task, completed=share))
+        if html:
+            from denband.evaluation.page import page
+
+            with click.open_file(html, "w", encoding="utf-8", lazy=True) as output:
+                output.write(page(result))
+        # Only now is every row known to be good, so a bad one cannot leave the service with half a log.
+        if warm_start:
+            from denband.client import Client
+
+            bar.reset(task, description="Teaching")
+            with Client(url, key=key) as client:
+                teach(log, lambda batch: client.add_history(warm_start, batch), lambda s: bar.update(task, completed=s))
+            result.notes.append(f"Taught {result.decisions:,} decisions to the placement {warm_start}.")
+
+    if as_json:
+        click.echo(msgspec.json.encode(result))
+        return
+    tables.show([f"Replayed {result.decisions:,} decisions.", *result.notes])
+    for name, report in result.policies.items():
+        tables.show(["", tables.headline(name, report)], tables.policy_tables(report))
+    if len(result.policies) > 1:
+        tables.show(tables=[tables.comparison("Policies", "Policy", result.policies)])

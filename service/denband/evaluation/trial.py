@@ -1,0 +1,104 @@
+"""One policy's pass over a log, as if in shadow: each decision is scored before it is learned."""
+
+from collections import defaultdict, deque
+from copy import copy
+from datetime import UTC, datetime
+from functools import partial
+from itertools import accumulate, pairwise
+from random import Random
+
+import numpy as np
+from msgspec import Struct
+
+from denband.evaluation.logs.log import Event
+from denband.evaluation.shadow import route
+from denband.evaluation.tally import Tally
+from denband.features.model import Model, Scorer, Shift
+from denband.features.offer import Offer
+from denband.learning.policy import MOST_CHANGE_POINTS, Floats, Parameters
+from denband.learning.ranking import Ranking
+
+# As in the service, rewards are learned in batches. A batch is a small share of what the group has learned.
+_LARGEST_BATCH = 64
+_BATCHES_SO_FAR = 32
+
+
+class FoundChange(Struct, frozen=True):
+    group: str
+    # Where it was announced: the row's line in the file, its number among the decisions, and its time.
+    line: int
+    decision: int
+    time: datetime | None
+    # How many of the group's rewards earlier it is thought to have begun.
+    delay: int
+    moved: list[Shift]
+
+
+class Trial:
+    def __init__(self, policy: str, parameters: Parameters, seed: int) -> None:
+        self.tallies: dict[str, Tally] = defaultdict(Tally)
+        self.changes = 0
+        self.change_points: deque[FoundChange] = deque(maxlen=MOST_CHANGE_POINTS)
+        self._models: dict[str, Model] = defaultdict(lambda: Model(policy, parameters))
+        self._rng = Random(seed)
+
+    def run(self, group: str, events: list[Event]) -> None:
+        """Go on with a group's next decisions."""
+        model = self._models[group]
+        while events:
+            size = min(_LARGEST_BATCH, 1 + model.policy.learned // _BATCHES_SO_FAR)
+            batch, events = events[:size], events[size:]
+            if whole := [event for event in batch if not event.partial]:
+                self._score(model.scorer(), whole, self.tallies[group])
+            self._learn(model, batch)
+
+    def _score(self, scorer: Scorer, events: list[Event], tally: Tally) -> None:
+        for event, (scores, means) in zip(events, _scores(scorer, [event.offer for event in events]), strict=True):
+            ranking, first = Ranking(scores), event.first_slot
+            routed = route(
+                event.logged,
+                event.offer.ids,
+                ranking,
+                ranking.top(first + len(event.shown), self._rng)[first:],
+                partial(scorer.expected, means),
+                rollout=0.0,
+                exploration=0.0,
+                user=0,
+                rng=self._rng,
+                first_slot=first,
+            )
+            tally.add(event.time or 0.0, routed.evidence, event.rewards)
+
+    def _learn(self, model: Model, events: list[Event]) -> None:
+        lessons = [
+            (event.offer.pack(event.shown[place]), event.first_slot + place, reward, event)
+            for event in events
+            for place, reward in enumerate(event.rewards)
+            if reward is not None
+        ]
+        if not lessons:
+            return
+        packed, slots, rewards, sources = zip(*lessons, strict=True)
+        learned, announced = model.policy.learned, model.policy.changes
+        model.learn(packed, slots, rewards)
+        if new := model.policy.changes - announced:
+            self.changes += new
+            for change in model.change_points()[-new:]:
+                event = sources[max(change.detected_at - learned - 1, 0)]
+                time = None if event.time is None else datetime.fromtimestamp(event.time, UTC)
+                delay = change.detected_at - change.began_at
+                self.change_points.append(FoundChange(event.group, event.line, event.number, time, delay, change.moved))
+
+
+def _scores(scorer: Scorer, offers: list[Offer]) -> list[tuple[Floats, Floats]]:
+    """Each offer's scores and means. Arms that are only lists of numbers are scored together, which is far faster."""
+    width = scorer.columns.list_length
+    matrices = [
+        offer.matrix for offer in offers if offer.plain and offer.matrix is not None and offer.list_length == width
+    ]
+    if len(matrices) < len(offers):
+        return list(map(scorer.score, offers))
+    joined = copy(offers[0])
+    joined.ids, joined.matrix = [arm for offer in offers for arm in offer.ids], np.concatenate(matrices)
+    scores, means = scorer.score(joined)
+    return [(scores[start:end], means[start:end]) for start, end in pairwise(accumulate(map(len, matrices), initial=0))]
