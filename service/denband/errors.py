@@ -28,3 +28,7 @@ class UnavailableError(DenbandError):
 
 class UnreadableStateError(DenbandError):
     """Stored state is damaged, or was written by a newer version."""
+
+
+class AccessDeniedError(DenbandError):
+    """The key is missing, wrong, or does not open this route."""

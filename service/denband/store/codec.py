@@ -1,0 +1,66 @@
+"""Stored records: a format version, a checksum, and MessagePack in which arrays are plain typed bytes."""
+
+from functools import cache
+from struct import Struct
+from typing import Any, TypeVar
+from zlib import crc32
+
+import msgspec
+import numpy as np
+from msgspec import msgpack
+
+from denband.errors import UnreadableStateError
+
+FORMAT_VERSION = 1
+ARRAY = 1
+
+_HEADER = Struct(">2sBI")
+_MAGIC = b"db"
+
+T = TypeVar("T")
+
+
+def encode(record: object) -> bytes:
+    body = _encoder.encode(record)
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32(body)) + body
+
+
+def decode(stored: bytes, kind: type[T]) -> T:
+    if len(stored) < _HEADER.size or not stored.startswith(_MAGIC):
+        raise UnreadableStateError("stored state is damaged: it is not a denband record")
+    _, version, checksum = _HEADER.unpack_from(stored)
+    if version > FORMAT_VERSION:
+        raise UnreadableStateError(
+            f"stored state has format version {version}, and this denband reads up to version {FORMAT_VERSION}: upgrade"
+        )
+    body = stored[_HEADER.size :]
+    if crc32(body) != checksum:
+        raise UnreadableStateError("stored state is damaged: its checksum does not match")
+    try:
+        record: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
+    except msgspec.DecodeError as error:
+        raise UnreadableStateError(f"stored state is damaged: {error}") from error
+    return record
+
+
+def _encode_numpy(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return msgpack.Ext(ARRAY, msgpack.encode((value.dtype.str, value.shape, value.tobytes())))
+    if isinstance(value, np.generic):
+        return value.item()
+    raise NotImplementedError(type(value))
+
+
+def _decode_array(code: int, data: memoryview) -> object:
+    # A bytearray makes the array writable.
+    dtype, shape, content = _array_decoder.decode(data)
+    return np.frombuffer(content, dtype).reshape(shape)
+
+
+@cache
+def _decoder(kind: type) -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(kind, ext_hook=_decode_array)
+
+
+_encoder = msgpack.Encoder(enc_hook=_encode_numpy)
+_array_decoder = msgpack.Decoder(tuple[str, list[int], bytearray])

@@ -1,0 +1,66 @@
+-- Runs a batch of transactions, packed by redis.py. Operation codes are those of operations.py.
+local blob, call, take = ARGV[1], redis.call, struct.unpack
+local GET, MEMBERS, COUNT, REQUIRE_VALUE, REQUIRE_COUNT, PUT, DELETE, ADD, REMOVE = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local MOST_ARGUMENTS = 2000 -- unpack() is limited by Lua's stack
+
+local function high(bound)
+  return bound == '' and '+' or '(' .. bound
+end
+
+local function change_members(command, key, packed, count)
+  local arguments, n, at = {}, 0, 1
+  for index = 1, count do
+    if command == 'ZADD' then
+      n = n + 1
+      arguments[n] = '0'
+    end
+    n = n + 1
+    arguments[n], at = take('>I4c0', packed, at)
+    if n >= MOST_ARGUMENTS or index == count then
+      call(command, key, unpack(arguments, 1, n))
+      n = 0
+    end
+  end
+end
+
+local function run(at, stop)
+  local reads = {}
+  while at < stop do
+    local code, key, number, a, b
+    code, key, number, a, b, at = take('>BI4i8I4c0I4c0', blob, at)
+    key = KEYS[key]
+    if code == ADD then
+      if number == 1 then call('ZADD', key, '0', a) else change_members('ZADD', key, a, number) end
+    elseif code == REQUIRE_COUNT then
+      if call('ZLEXCOUNT', key, '[' .. a, high(b)) ~= number then return false end
+    elseif code == REQUIRE_VALUE then
+      if (call('GET', key) or '') ~= a then return false end
+    elseif code == MEMBERS then
+      reads[#reads + 1] = call('ZRANGEBYLEX', key, '[' .. a, high(b), 'LIMIT', '0', number)
+    elseif code == GET then
+      reads[#reads + 1] = call('GET', key)
+    elseif code == REMOVE then
+      if number == 1 then call('ZREM', key, a) else change_members('ZREM', key, a, number) end
+    elseif code == PUT then
+      if number > 0 then call('SET', key, a, 'PX', number) else call('SET', key, a) end
+    elseif code == COUNT then
+      reads[#reads + 1] = call('ZLEXCOUNT', key, '[' .. a, high(b))
+    elseif code == DELETE then
+      call('UNLINK', key)
+    else
+      call('ZREMRANGEBYLEX', key, '[' .. a, high(b))
+    end
+  end
+  return reads
+end
+
+local outcomes, at = {}, 1
+while at <= #blob do
+  local length, start = take('>I4', blob, at)
+  at = start + length
+  -- One transaction's error is its own: it comes back as text, and the others still run.
+  local ran, outcome = pcall(run, start, at)
+  if not ran and type(outcome) == 'table' then outcome = outcome.err end
+  outcomes[#outcomes + 1] = outcome
+end
+return outcomes

@@ -1,0 +1,99 @@
+"""Real servers on loopback, each ended by its own process id."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx
+import redis
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(check, seconds=20):
+    """Poll until `check` gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"{check.__name__} did not hold within {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+class Process:
+    """A server that can be killed and started again on the same port and files."""
+
+    def __init__(self, command, log, env=None):
+        self.command, self.log, self.env = [str(part) for part in command], log, env
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.env, start_new_session=True)
+
+        def answers():
+            assert self.process.poll() is None, self.log.read_text()
+            return self.is_ready()
+
+        eventually(answers, 200)
+        return self
+
+    def is_ready(self):
+        raise NotImplementedError
+
+    def send(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def stop(self, number=signal.SIGKILL):
+        if self.process.poll() is None:
+            self.send(number)
+        return self.process.wait(30)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class RedisServer(Process):
+    def __init__(self, directory, *options, program="redis-server"):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        command = [program, "--bind", "127.0.0.1", "--port", self.port, "--dir", directory, "--save", "", *options]
+        super().__init__(command, directory / f"redis-{self.port}.log")
+
+    def client(self):
+        return redis.Redis(port=self.port, host="127.0.0.1", retry=None)
+
+    def is_ready(self):
+        with suppress(redis.RedisError), self.client() as client:
+            return client.ping()
+
+
+class Replica(Process):
+    """`denband serve`, on Redis if given its URL and otherwise on SQLite in `directory`."""
+
+    def __init__(self, directory, redis_url=None, workers=1, **variables):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        store = ["--redis-url", redis_url] if redis_url else ["--data-dir", directory]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("DENBAND_")}
+        # A busy test machine is not a hung Redis.
+        env = inherited | {"DENBAND_STORE_PATIENCE_MS": "2000"} | variables
+        command = [sys.executable, "-m", "denband", "serve", "--port", self.port, "--workers", workers, *store]
+        super().__init__(command, directory / f"denband-{self.port}.log", env)
+
+    def http(self, **options):
+        return httpx.Client(base_url=self.url, timeout=30, trust_env=False, **options)
+
+    def is_ready(self):
+        with suppress(httpx.TransportError), self.http() as http:
+            return http.get("/readyz").is_success
