@@ -1,0 +1,153 @@
+"""Creating and forgetting groups, and each worker's serving copies of them."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+from msgspec import structs
+
+from denband import limits
+from denband.errors import InvalidInputError, UnreadableStateError
+from denband.features.model import Model, Scorer
+from denband.learning.registry import DEFAULT_POLICY
+from denband.serving import keys as layout
+from denband.serving.decision_ids import KeyClock
+from denband.serving.keys import GroupKeys
+from denband.serving.placements import Placements
+from denband.serving.records import KEY_BYTES, OFFSET_BYTES, Birth, Ledger, Summary, offset_bytes
+from denband.store import codec
+from denband.store import operations as op
+from denband.store.interface import Store
+
+FRESH_SECONDS = 0.1
+CACHE_BYTES = 64 * 2**20
+COPY_OVERHEAD_BYTES = 2_000
+VERSION_BYTES = KEY_BYTES + 4 + OFFSET_BYTES
+
+log = logging.getLogger("denband")
+
+
+def version(birth: bytes, policy_revision: int, offset: int) -> bytes:
+    """What a published scorer's member begins with. Later ones sort higher."""
+    return birth + policy_revision.to_bytes(4) + offset_bytes(offset)
+
+
+@dataclass(slots=True)
+class ServingCopy:
+    # As stored, so that a write can require that the group is still this one.
+    stored_birth: bytes
+    birth: Birth
+    version: bytes
+    # None until the group has learned something.
+    scorer: Scorer | None
+    fresh_until: float
+
+
+class Groups:
+    def __init__(self, store: Store, placements: Placements, clock: KeyClock) -> None:
+        self._store, self._placements, self._clock = store, placements, clock
+        self.copies: LRUCache[bytes, ServingCopy] = LRUCache(
+            CACHE_BYTES, lambda copy: COPY_OVERHEAD_BYTES + (copy.scorer.nbytes if copy.scorer else 0)
+        )
+        self._refreshing: dict[bytes, asyncio.Future[None]] = {}
+        self.blank = Model(DEFAULT_POLICY, {}).scorer()
+
+    async def open(
+        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, *, urgent: bool
+    ) -> ServingCopy:
+        """The group's current copy. Creates the group if need be, and holds it to one length of feature list."""
+        while pending := self._refreshing.get(keys.id):
+            await asyncio.shield(pending)
+            copy = self.copies.get(keys.id)
+            if copy and copy.fresh_until > time.monotonic() and list_length in (None, copy.birth.list_length):
+                return copy
+        finished = self._refreshing[keys.id] = asyncio.get_running_loop().create_future()
+        try:
+            while True:
+                copy = await self._refresh(keys, urgent)
+                if copy is None:
+                    if created := await self._create(keys, placement, group, list_length, urgent):
+                        return created
+                elif list_length in (None, copy.birth.list_length):
+                    return copy
+                else:
+                    check_length(copy, list_length)
+                    claimed = codec.encode(structs.replace(copy.birth, list_length=list_length))
+                    claim = [op.require_value(keys.birth, copy.stored_birth), op.put(keys.birth, claimed)]
+                    await self._store.run(claim, urgent=urgent)
+        finally:
+            del self._refreshing[keys.id]
+            finished.set_result(None)
+
+    def install(self, keys: GroupKeys, new_version: bytes, scorer: Scorer) -> None:
+        """Serve what this worker has just learned, without waiting to read it back."""
+        copy = self.copies.get(keys.id)
+        if copy and new_version > copy.version and new_version.startswith(copy.birth.key):
+            copy.version, copy.scorer = new_version, scorer
+            self.copies[keys.id] = copy
+
+    async def forget(self, keys: GroupKeys) -> bool:
+        found, *_ = await self._store.read(op.count(keys.summaries, keys.id, op.after(keys.id)))
+        deletions = [op.delete(key) for key in keys.values + keys.sets]
+        await self._store.run([*deletions, op.remove_range(keys.summaries, keys.id, op.after(keys.id))], durable=True)
+        self.copies.pop(keys.id, None)
+        return bool(found)
+
+    async def _refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
+        fresh_until = time.monotonic() + FRESH_SECONDS
+        known = self.copies.get(keys.id)
+        newer = op.members(keys.scorer, op.after(known.version) if known else b"")
+        stored, published = await self._store.read(op.get(keys.birth), newer, urgent=urgent)
+        if stored is None or (known and stored != known.stored_birth):
+            self.copies.pop(keys.id, None)
+            return stored and await self._refresh(keys, urgent)
+        copy = known or ServingCopy(stored, codec.decode(stored, Birth), b"", None, 0)
+        copy.fresh_until = fresh_until
+        if published and published[-1][:VERSION_BYTES] > copy.version:
+            copy.version, state = published[-1][:VERSION_BYTES], published[-1][VERSION_BYTES:]
+            try:
+                copy.scorer = Scorer.from_state(codec.decode(state, dict[str, Any])) if state else None
+            except UnreadableStateError as error:
+                log.error("A group's serving copy cannot be read, so its last good one serves: %s", error)
+            self.copies[keys.id] = copy
+        return copy
+
+    async def _create(
+        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, urgent: bool
+    ) -> ServingCopy | None:
+        await asyncio.gather(self._check_room(keys, urgent), self._placements.sync(urgent=urgent))
+        settings = (await self._placements.ensure(placement, urgent=urgent)).settings
+        birth = Birth(self._clock.next(), list_length)
+        copy = ServingCopy(codec.encode(birth), birth, version(birth.key, 0, 0), None, time.monotonic() + FRESH_SECONDS)
+        transaction = [
+            op.require_value(keys.birth, None),
+            op.put(keys.birth, copy.stored_birth),
+            op.put(keys.ledger, codec.encode(Ledger(birth.key))),
+            op.add(keys.scorer, [copy.version]),
+            op.add(keys.summaries, [keys.id + codec.encode(Summary(placement, group, settings.policy))]),
+        ]
+        if await self._store.run(transaction, urgent=urgent) is None:
+            return None
+        self.copies[keys.id] = copy
+        return copy
+
+    async def _check_room(self, keys: GroupKeys, urgent: bool) -> None:
+        (here,) = await self._store.read(op.count(keys.summaries), urgent=urgent)
+        # Groups spread evenly, so the other partitions matter only when this one is well on its way.
+        if 2 * here * layout.PARTITIONS >= limits.GROUPS:
+            counts = await asyncio.gather(*(self._store.read(op.count(key), urgent=urgent) for key in layout.SUMMARIES))
+            if sum(found for (found,) in counts) >= limits.GROUPS:
+                raise InvalidInputError("group", f"there are already {limits.GROUPS:,} groups, the limit; delete some")
+
+
+def check_length(copy: ServingCopy, list_length: int | None) -> None:
+    expected = copy.birth.list_length
+    if expected is not None and list_length not in (None, expected):
+        raise InvalidInputError(
+            "candidates[].features",
+            f"has {list_length} numbers, but this group has learned from lists of {expected}. To start anew, use"
+            " another placement or group, or forget this one with DELETE /groups/{group}",
+        )

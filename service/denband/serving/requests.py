@@ -1,0 +1,59 @@
+"""What callers send. These structs both decode requests and describe them in the OpenAPI document."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from denband import limits
+from denband.evaluation.shadow import Logged
+from denband.features.offer import Candidate
+
+DEFAULT_NAME = "default"
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
+Reward = Annotated[float, Meta(ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)]
+Candidates = Annotated[list[Candidate | str | int], Meta(min_length=1, max_length=limits.CANDIDATES)]
+Context = Annotated[dict[str, Any], Meta(description="The user or the moment. It can change the winner.")]
+
+
+class Recommend(Struct, forbid_unknown_fields=True, gc=False):
+    candidates: Candidates
+    placement: Annotated[Name, Meta(description="A spot in the product, with its own settings.")] = DEFAULT_NAME
+    group: Annotated[Name, Meta(description="The users who share one ensemble.")] = DEFAULT_NAME
+    context: Context | None = None
+    count: (
+        Annotated[int, Meta(ge=1, le=limits.SLOTS, description="Slots to fill: by default 1, or as many as `logged`.")]
+        | None
+    ) = None
+    decision_id: Annotated[Name, Meta(description="Your own id. A repeat gets the first answer.")] | None = None
+    deferred: Annotated[bool, Meta(description="Count the decision only once /shown or a reward confirms it.")] = False
+    logged: Logged | None = None
+    user: Annotated[Name, Meta(description="Keeps a user on one side of a rollout. Never stored.")] | int | None = None
+    explain: Annotated[bool, Meta(description="Add each ranked arm's experts, audits and features.")] = False
+
+
+class Feedback(Struct, forbid_unknown_fields=True, gc=False):
+    decision_id: Name
+    reward: Reward | bool
+    arm: Annotated[Name, Meta(description="Needed when the decision filled several slots.")] | int | None = None
+
+
+class Shown(Struct, forbid_unknown_fields=True):
+    decision_id: Name
+
+
+class Items(Struct, forbid_unknown_fields=True):
+    items: Annotated[list[Candidate], Meta(max_length=limits.BATCH)]
+
+
+class PastDecision(Struct, forbid_unknown_fields=True):
+    candidates: Annotated[
+        list[Candidate | str | int], Meta(min_length=1, max_length=limits.SLOTS, description="The arms shown, by slot.")
+    ]
+    rewards: list[Reward | None]
+    group: Name = DEFAULT_NAME
+    context: Context | None = None
+
+
+class History(Struct, forbid_unknown_fields=True):
+    decisions: Annotated[list[PastDecision], Meta(max_length=limits.BATCH)]

@@ -1,0 +1,149 @@
+"""One worker's use cases, wired to a store, and the background work that keeps them current."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from random import Random
+from typing import Any
+
+from denband.errors import DenbandError, NotFoundError, UnavailableError
+from denband.evaluation.report import PlacementReport, placement_report
+from denband.serving import keys as layout
+from denband.serving.catalogue import Catalogue
+from denband.serving.deciding import Decider
+from denband.serving.decision_ids import KeyClock
+from denband.serving.events import Events
+from denband.serving.groups import FRESH_SECONDS, Groups
+from denband.serving.history import Historian
+from denband.serving.inspecting import Inspector
+from denband.serving.learner import Learner
+from denband.serving.membership import Membership
+from denband.serving.placements import Placements, Settings
+from denband.serving.rewarding import Rewarder
+from denband.serving.scheduler import Scheduler
+from denband.serving.tickets import Tickets
+from denband.store.interface import Store
+from denband.store.operations import add
+
+SYNC_SECONDS = 0.2
+LEASE_RENEWAL_SECONDS = 0.5
+ROUND_SECONDS = 0.1
+
+log = logging.getLogger("denband")
+
+
+class Service:
+    def __init__(self, store: Store) -> None:
+        clock = KeyClock(Random())
+        tickets = Tickets(store)
+        self.store = store
+        self.events = Events()
+        self.placements = Placements(store)
+        self.catalogue = Catalogue(store, self.placements)
+        self.groups = Groups(store, self.placements, clock)
+        self.learner = Learner(store, self.placements, self.groups)
+        self.decider = Decider(store, self.placements, self.groups, self.catalogue, tickets, self.learner, self.events)
+        self.rewarder = Rewarder(store, self.placements, tickets, self.learner, self.events)
+        self.historian = Historian(store, self.placements, self.groups, self.catalogue, clock)
+        self.inspector = Inspector(store, self.learner)
+        self.membership = Membership(store)
+        self._scheduler = Scheduler(store, self.learner)
+        self.store_reachable = False
+        # Ways in which the store could lose state: "eviction", "no_persistence".
+        self.store_risks: set[str] = set()
+        # When the last complete round of learning began: all that had settled by then is learned.
+        self.learned_through = time.time()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Follow the store and learn in the background. A store that is down does not prevent the start."""
+        with suppress(UnavailableError):
+            await self._sync()
+            await self.membership.renew()
+        jobs = [
+            (self._sync, SYNC_SECONDS),
+            (self.membership.renew, LEASE_RENEWAL_SECONDS),
+            (self._learn, ROUND_SECONDS),
+            (self._switch_policies, SYNC_SECONDS),
+        ]
+        tasks = [asyncio.create_task(_repeat(job, seconds)) for job, seconds in jobs]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            with suppress(UnavailableError):
+                await self.membership.leave()
+
+    async def settings(self, placement: str) -> Settings:
+        await self.placements.sync()
+        return self.placements.settings(layout.placement_id(placement))
+
+    async def configure(self, placement: str, changes: dict[str, Any]) -> Settings:
+        old = await self.settings(placement)
+        new = (await self.placements.configure(placement, changes)).settings
+        await self.propagated()
+        if (new.policy, new.parameters, new.reward_window_seconds) != (
+            old.policy,
+            old.parameters,
+            old.reward_window_seconds,
+        ):
+            groups = [layout.keys_named(placement, each.group) for each in await self.inspector.summaries(placement)]
+            await asyncio.gather(*(self.store.run([add(keys.agenda, keys.wake)]) for keys in groups))
+        return new
+
+    async def forget(self, placement: str, group: str) -> None:
+        if not await self.groups.forget(layout.keys_named(placement, group)):
+            raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+
+    async def report(self, placement: str) -> PlacementReport:
+        tallies = await self.inspector.tallies(await self.inspector.summaries(placement))
+        return placement_report({summary.group: tally for summary, tally in tallies}, time.time())
+
+    async def propagated(self) -> None:
+        """Wait until every healthy worker has seen a change, so that the caller's next request meets it anywhere."""
+        await self.membership.renew()
+        if len(self.membership.workers) > 1:
+            await asyncio.sleep(SYNC_SECONDS + FRESH_SECONDS)
+
+    async def _sync(self) -> None:
+        try:
+            await self.placements.sync()
+            await self.catalogue.sync()
+        except UnavailableError as error:
+            if self.store_reachable or not self.placements.synced:
+                log.warning("Serving from memory, and recording nothing: %s", error)
+            self.store_reachable = False
+            raise
+        self.store_reachable = True
+
+    async def _learn(self) -> bool:
+        began = time.time()
+        more = await self._scheduler.round(self.membership.partitions)
+        if not more:
+            self.learned_through = began
+        return more
+
+    async def _switch_policies(self) -> None:
+        while self.learner.outdated:
+            _, keys = self.learner.outdated.popitem()
+            with suppress(NotFoundError):
+                await self.learner.switch(keys)
+
+
+async def _repeat(job: Callable[[], Awaitable[bool | None]], seconds: float) -> None:
+    """Start a job at this interval, or again at once if it says that it has more to do."""
+    while True:
+        began, more = time.monotonic(), None
+        try:
+            more = await job()
+        except UnavailableError:
+            pass
+        except DenbandError as error:
+            log.error("%s", error)
+        except Exception:
+            log.exception("Background work failed, and will be tried again")
+        await asyncio.sleep(0 if more else max(seconds - (time.monotonic() - began), 0))

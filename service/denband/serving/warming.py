@@ -1,0 +1,28 @@
+"""Compiles, or loads from numba's cache, all that the default policy runs, so that no request waits for it."""
+
+from typing import Any
+
+from msgspec import json
+
+from denband.features.model import Model, Scorer
+from denband.features.offer import Candidate, Offer
+from denband.learning.registry import DEFAULT_POLICY
+from denband.store import codec
+
+_REQUESTS = [
+    (b'[{"id": "a", "features": [0.1, 0.9]}, {"id": "b", "features": [0.7, 0.2]}]', None),
+    (b'[{"id": "a", "features": {"price": 2, "tags": ["new"]}}, {"id": "b"}]', {"device": "phone"}),
+]
+_ROUNDS = 80
+
+
+def warm_up(policy: str = DEFAULT_POLICY) -> None:
+    for candidates, context in _REQUESTS:
+        offer, model = Offer(json.decode(candidates, type=list[Candidate]), context), Model(policy, {})
+        shown = [turn % 2 for turn in range(_ROUNDS)]
+        model.learn([offer.pack(arm) for arm in shown], [0] * _ROUNDS, [float(arm) for arm in shown])
+        model.learn([offer.pack(0)], [1], [0.0])
+        model.policy.experts()
+        model.explain(offer, 0)
+        model.scorer().score(offer)
+        Scorer.from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)
