@@ -1,0 +1,23 @@
+FROM python:3.12-slim AS build
+RUN pip install --no-cache-dir uv
+WORKDIR /source
+ENV UV_PROJECT_ENVIRONMENT=/opt/denband UV_COMPILE_BYTECODE=1 UV_LINK_MODE=copy
+COPY pyproject.toml uv.lock ./
+RUN uv sync --frozen --no-dev --no-install-project
+COPY README.md LICENSE ./
+COPY service service
+RUN uv sync --frozen --no-dev --no-editable
+
+FROM python:3.12-slim
+RUN useradd --system --uid 10001 --create-home denband && install -d -o denband /data
+COPY --from=build /opt/denband /opt/denband
+USER denband
+ENV PATH=/opt/denband/bin:$PATH NUMBA_CACHE_DIR=/home/denband/numba DENBAND_HOST=0.0.0.0 DENBAND_DATA_DIR=/data
+# Compiles the learner now, so that a container on the same kind of processor starts at once.
+RUN python -c "from denband.serving.warming import warm_up; warm_up()"
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --start-period=120s --interval=10s \
+    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=3)"]
+ENTRYPOINT ["denband"]
+CMD ["serve"]

@@ -1,0 +1,26 @@
+"""How a worker is set up. The command line builds this, and hands it to its workers."""
+
+from ipaddress import ip_address
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+CONFIG_VARIABLE = "DENBAND_WORKER_CONFIG"
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    redis_url: str | None = Field(default=None, repr=False)
+    data_dir: Path = Path("denband-data")
+    store_patience_ms: float = Field(default=60, gt=0)
+    api_key: str | None = Field(default=None, repr=False)
+    read_key: str | None = Field(default=None, repr=False)
+    admin_key: str | None = Field(default=None, repr=False)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

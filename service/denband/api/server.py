@@ -1,0 +1,37 @@
+"""Starts the workers."""
+
+import os
+
+import uvicorn
+from uvicorn.config import LOGGING_CONFIG
+
+from denband.api.config import CONFIG_VARIABLE, Config, is_loopback
+from denband.errors import InvalidInputError
+
+DRAIN_SECONDS = 20
+# A first start compiles the learner, during which a worker cannot answer its supervisor.
+COMPILE_SECONDS = 300
+
+
+def serve(config: Config, host: str, port: int, workers: int) -> None:
+    if not is_loopback(host) and not (config.api_key and config.admin_key):
+        raise InvalidInputError("--host", f"{host} is not loopback, so set DENBAND_API_KEY and DENBAND_ADMIN_KEY")
+    os.environ[CONFIG_VARIABLE] = config.model_dump_json()
+    own_logger = {"denband": {"handlers": ["default"], "level": "INFO", "propagate": False}}
+    uvicorn.run(
+        "denband.api.app:worker",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        log_config=LOGGING_CONFIG | {"loggers": LOGGING_CONFIG["loggers"] | own_logger},
+        # Longer than load balancers keep idle connections, so that they are the ones to close them.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+        timeout_worker_healthcheck=COMPILE_SECONDS,
+    )

@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+url = click.option("--url", envvar="DENBAND_URL", default="http://127.0.0.1:8000", help="The running service.")
+key = click.option("--key", envvar="DENBAND_KEY", show_envvar=True, help="Its key, if it has keys.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+redis_url = click.option(
+    "--redis-url", envvar="DENBAND_REDIS_URL", show_envvar=True, help="Keep all state in this Redis."
+)
+data_dir = click.option(
+    "--data-dir",
+    envvar="DENBAND_DATA_DIR",
+    show_envvar=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    default="denband-data",
+    help="With no Redis URL, keep all state in a SQLite file here.",
+)
