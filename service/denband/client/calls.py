@@ -1,0 +1,148 @@
+"""Each call as data: what to send, how to read the answer, and what to do without one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+from uuid import uuid4
+
+from denband.answers import Receipt, Recommendation
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Candidate = Mapping[str, Any] | str | int
+
+# The id of an answer that the client made up. No decision stands behind it.
+FALLBACK_ID = "dnb_fallback"
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    method: str
+    path: str
+    answer: type[T]
+    body: object = None
+    query: Mapping[str, Any] = field(default_factory=dict)
+    repeatable: bool = True
+    # With one, a page is waiting: the short timeout applies, and this is the answer once it has passed.
+    fallback: T | None = None
+    # With one, there is nothing to send.
+    foregone: T | None = None
+
+
+def recommend(
+    candidates: Sequence[Candidate],
+    *,
+    group: str | None = None,
+    placement: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    count: int | None = None,
+    decision_id: str | None = None,
+    deferred: bool = False,
+    logged: Mapping[str, Any] | None = None,
+    user: str | int | None = None,
+    explain: bool = False,
+) -> Call[Recommendation]:
+    """Ask what to show. If the service does not answer in time, that is the logged arm or the first candidate."""
+    fields = {
+        "candidates": candidates,
+        "group": group,
+        "placement": placement,
+        "context": context,
+        "count": count,
+        # With an id, a second try cannot make a second decision.
+        "decision_id": uuid4().hex if decision_id is None else decision_id,
+        "deferred": deferred or None,
+        "logged": logged,
+        "user": user,
+        "explain": explain or None,
+    }
+    body = {name: value for name, value in fields.items() if value is not None}
+    return Call("POST", "/recommend", Recommendation, body, fallback=_fallback(candidates, count, logged))
+
+
+def feedback(decision_id: str, reward: float, *, arm: str | int | None = None, wait: bool = False) -> Call[Receipt]:
+    """Report a reward. With `wait`, return once it is learned, or with the reason why it is not."""
+    body = {"decision_id": decision_id, "reward": reward, "arm": arm}
+    return Call("POST", "/feedback", Receipt, body, _waiting(wait), foregone=_ignored(decision_id))
+
+
+def feedback_many(outcomes: Sequence[Mapping[str, Any]], *, wait: bool = False) -> Call[list[Receipt]]:
+    """Report several rewards, each `{"decision_id", "reward"}` and perhaps `"arm"`. Each gets its own receipt."""
+    return Call("POST", "/feedback", list[Receipt], outcomes, _waiting(wait))
+
+
+def shown(decision_id: str) -> Call[Receipt]:
+    """Confirm that a deferred decision was seen."""
+    return Call("POST", "/shown", Receipt, {"decision_id": decision_id}, foregone=_ignored(decision_id))
+
+
+def groups(placement: str | None = None, *, offset: int = 0, limit: int = 1_000) -> Call[Json]:
+    """A page of `groups`, and their `total`."""
+    query = {"offset": offset, "limit": limit} | ({} if placement is None else {"placement": placement})
+    return Call("GET", "/groups", Json, query=query)
+
+
+def group(name: str = "default", placement: str = "default") -> Call[Json]:
+    """A group's counts, experts and change points."""
+    return Call("GET", _path("groups", name), Json, query={"placement": placement})
+
+
+def forget(name: str, placement: str = "default") -> Call[None]:
+    """Forget all that a group has learned."""
+    return Call("DELETE", _path("groups", name), type(None), query={"placement": placement}, repeatable=False)
+
+
+def settings(placement: str = "default") -> Call[Json]:
+    """A placement's settings."""
+    return Call("GET", _path("placements", placement), Json)
+
+
+def configure(placement: str = "default", **changes: Any) -> Call[Json]:
+    """Change some of a placement's settings, and return them all."""
+    return Call("PATCH", _path("placements", placement), Json, changes)
+
+
+def register_items(placement: str, items: Mapping[Any, Any]) -> Call[Json]:
+    """Register features by id, so that requests can send ids alone."""
+    body = {"items": [{"id": item_id, "features": features} for item_id, features in items.items()]}
+    return Call("PUT", _path("placements", placement, "items"), Json, body)
+
+
+def delete_item(placement: str, item_id: str | int) -> Call[None]:
+    """Remove an item's registered features."""
+    return Call("DELETE", _path("placements", placement, "items", str(item_id)), type(None), repeatable=False)
+
+
+def report(placement: str = "default") -> Call[Json]:
+    """Whether the bandit would do better than the logged ranker."""
+    return Call("GET", _path("placements", placement, "report"), Json)
+
+
+def add_history(placement: str, decisions: Sequence[object]) -> Call[Json]:
+    """Warm-start from past decisions. It is never retried, since a repeat would be learned again."""
+    return Call("POST", _path("placements", placement, "history"), Json, {"decisions": decisions}, repeatable=False)
+
+
+def _path(*parts: str) -> str:
+    # Dots are escaped too, or the name ".." would be taken for a step up.
+    return "".join("/" + quote(part, safe="").replace(".", "%2E") for part in parts)
+
+
+def _waiting(wait: bool) -> Json:
+    return {"wait": True} if wait else {}
+
+
+def _ignored(decision_id: str) -> Receipt | None:
+    return Receipt("ignored", "the answer was the client's fallback") if decision_id == FALLBACK_ID else None
+
+
+def _fallback(
+    candidates: Sequence[Candidate], count: int | None, logged: Mapping[str, Any] | None
+) -> Recommendation | None:
+    if logged:
+        chosen = logged.get("arms") or [logged.get("arm")]
+    else:
+        chosen = [each.get("id") if isinstance(each, Mapping) else each for each in candidates[: count or 1]]
+    arms = [str(arm) for arm in chosen]
+    return Recommendation(FALLBACK_ID, arms[0], arms, None, [None] * len(arms), "fallback", False, []) if arms else None
