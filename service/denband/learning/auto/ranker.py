@@ -1,0 +1,130 @@
+"""The serving copy: the admissible accounts collapsed to one mean and one triangular factor."""
+
+from math import sqrt
+from typing import Self
+
+import numpy as np
+
+from denband.errors import UnreadableStateError
+from denband.learning.auto.compiled import entry, kernel
+from denband.learning.auto.layout import LEVEL, Ensemble, cell, cells
+from denband.learning.auto.tuning import ADMISSIBLE, EXPLORATION
+from denband.learning.policy import Floats, State
+
+VERSION = 1
+# Rows are scored this many at a time, transposed, so that each sits in a vector lane of its own.
+BLOCK = 64
+
+
+class AutoRanker:
+    """One array holds the means, the columns' centres, and then the factor's cells as float32."""
+
+    __slots__ = ("_packed", "_width")
+
+    def __init__(self, packed: Floats, width: int) -> None:
+        self._packed = packed
+        self._width = width
+
+    def score(self, rows: Floats) -> tuple[Floats, Floats]:
+        if rows.shape[1] != self._width:
+            raise ValueError(f"rows have {rows.shape[1]} columns, and the ranker has {self._width}")
+        means, widths = np.empty(len(rows)), np.empty(len(rows))
+        score_rows(self._packed, rows, means, widths)
+        return means, widths
+
+    def state(self) -> State:
+        return {"version": VERSION, "width": self._width, "packed": self._packed.tobytes()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        width, packed = state.get("width"), state.get("packed")
+        if state.get("version") != VERSION or not isinstance(width, int) or not isinstance(packed, bytes):
+            raise UnreadableStateError("the ranker's state is not of a version that this release reads")
+        if width < 0 or len(packed) != 8 * packed_size(width + 1):
+            raise UnreadableStateError("the ranker's state has the wrong size")
+        return cls(np.frombuffer(packed).copy(), width)
+
+
+def packed_size(columns: int) -> int:
+    return 2 * columns + (cells(columns) + 1) // 2
+
+
+@kernel
+def collapse(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
+    """Add the mean and packed covariance of the admissible accounts' mixture to arrays of zeros."""
+    accounts, means = ensemble.accounts, ensemble.means
+    total = 0.0
+    for a in range(len(accounts)):
+        account = accounts[a]
+        if account.weight > ADMISSIBLE:
+            total += account.weight
+    for a in range(len(accounts)):
+        if accounts[a].weight > ADMISSIBLE or not total:
+            for i in range(len(means)):
+                mean[i] += (accounts[a].weight / total if total else 1.0) * means[i, a]
+    for a in range(len(accounts)):
+        if accounts[a].weight > ADMISSIBLE:
+            share = accounts[a].weight / total
+            for i in range(len(means)):
+                gap = means[i, a] - mean[i]
+                for j in range(i + 1):
+                    at = cell(i, j)
+                    covariance[at] += share * (ensemble.covariances[at, a] + gap * (means[j, a] - mean[j]))
+
+
+@entry
+def summarise(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
+    collapse(ensemble, mean, covariance)
+
+
+@entry
+def pack(ensemble: Ensemble, packed: Floats) -> None:
+    """Fill an array of zeros. An unseen column has no scale yet: its diagonal holds minus its width for any value."""
+    columns = len(ensemble.columns)
+    factor, lower = packed[2 * columns :].view(np.float32), np.zeros(len(ensemble.covariances))
+    collapse(ensemble, packed, lower)
+    if not ensemble.totals[0].learned:
+        factor[LEVEL] = 1.0
+        return
+    for i in range(columns):
+        packed[columns + i] = ensemble.columns[i].centre
+        row = lower[cell(i, 0) :]
+        variance = row[i]
+        for j in range(i + 1):
+            other, value = lower[cell(j, 0) :], row[j]
+            for k in range(j):
+                value -= row[k] * other[k]
+            if j < i:
+                row[j] = value / other[j] if other[j] else 0.0
+            else:
+                row[j] = sqrt(value) if value > 1e-14 * abs(variance) else 0.0
+            factor[cell(i, j)] = EXPLORATION * row[j]
+        if i != LEVEL and not ensemble.columns[i].prior:
+            factor[cell(i, i)] = -EXPLORATION * sqrt(ensemble.totals[0].spread)
+
+
+@entry
+def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> None:
+    columns = rows.shape[1] + 1
+    factor = packed[2 * columns :].view(np.float32)
+    work = np.empty((columns + 3, min(len(rows), BLOCK)))
+    mean, variance, part = work[columns], work[columns + 1], work[columns + 2]
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        for k in range(count):
+            work[LEVEL, k], mean[k], variance[k] = 1.0, 0.0, 0.0
+            for i in range(1, columns):
+                work[i, k] = rows[start + k, i - 1] - packed[columns + i]
+        for j in range(columns):
+            weight, diagonal = packed[j], np.float64(factor[cell(j, j)])
+            for k in range(count):
+                mean[k] += weight * work[j, k]
+                part[k] = diagonal * (work[j, k] if diagonal >= 0 else work[j, k] != 0)
+            for i in range(j + 1, columns):
+                value = np.float64(factor[cell(i, j)])
+                for k in range(count):
+                    part[k] += value * work[i, k]
+            for k in range(count):
+                variance[k] += part[k] ** 2
+        for k in range(count):
+            means[start + k], widths[start + k] = mean[k], sqrt(variance[k])
