@@ -1,140 +1,170 @@
-"""Arms' terms times the context's terms. Each product, a cross, has a weight in the policy or in the table."""
+"""An arm's factors times the context's. Each product, a cross, has a weight in the policy or in the table."""
 
 import numpy as np
 from numba import njit
 
+from denband.features.factors import (
+    CONSTANT,
+    CONSTANT_KEY,
+    FACTOR,
+    LABEL,
+    LISTED,
+    SCALED,
+    Factors,
+    arm_factors,
+    context_factors,
+    next_identity,
+    room_for_factors,
+)
 from denband.features.scales import standardise
+from denband.features.scanning import mix
 from denband.features.table import Index, Records, find
-from denband.features.terms import CATEGORY, CONSTANT, LISTED, NUMBER, TERM, Key, Terms, mix
+from denband.features.terms import Numbers, Terms
 from denband.learning.policy import Floats
 
+# `origin` is the term and part of the arm's factor, and then of the context's.
 CROSS = np.dtype(
-    [
-        ("key", "u8"),
-        ("field", "u8"),
-        ("value", "f8"),
-        ("share", "f8"),
-        ("entry", "i4"),
-        ("arm_term", "i4"),
-        ("context_term", "i4"),
-    ],
+    [("key", "u8"), ("field", "u8"), ("value", "f8"), ("share", "f8"), ("entry", "i8"), ("origin", "i4", (4,))],
     align=True,
 )
-# A context term's share is multiplied by this to give the share of its cross with an arm's term.
-CONTEXT_GAIN = 3.0
-# Crosses expected to explain less are left out; a long list then meets the context through its sketch alone.
+# One arm factor's crosses, summed over the context.
+_SUMMARY = np.dtype(
+    [("key", "u8"), ("mean", "f8"), ("variance", "f8"), ("centre", "f8"), ("spread", "f8"), ("held", "i8")], align=True
+)
+_REMEMBERED_LABELS = 256
+# Crosses expected to explain less are left out; a long list then meets a list in the context through its sketch alone.
 LEAST_SHARE = 1e-4
-CONSTANT_KEY = 1
 
 
 @njit(cache=True)
-def term_value(term: np.void, beliefs: Records, index: Index) -> float:
-    if term["kind"] < NUMBER:
-        return float(term["value"])
-    entry = find(beliefs, index, term["key"])
-    if entry < 0:
-        return 1.0
-    return standardise(float(term["value"]), float(beliefs[entry]["mean"]), float(beliefs[entry]["spread"]))
-
-
-@njit(cache=True)
-def partners_of(context: Terms, beliefs: Records, index: Index) -> Terms:
-    """The context's terms with standard values. A category not yet admitted, such as a visit id, gets 0."""
-    partners = np.empty(len(context), TERM)
-    for place in range(len(context)):
-        term = context[place]
-        partners[place] = term
-        known = term["kind"] != CATEGORY or find(beliefs, index, mix(np.uint64(CONSTANT_KEY), term["key"])) >= 0
-        partners[place]["value"] = term_value(term, beliefs, index) if known else 0.0
-        if place:
-            partners[place]["share"] *= CONTEXT_GAIN
-    return partners
-
-
-@njit(cache=True)
-def field_key(arm_field: Key, context_field: Key) -> np.uint64:
-    return mix(np.uint64(arm_field) + np.uint64(2), np.uint64(context_field))
-
-
-@njit(cache=True)
-def _crossed(term: np.void, partner: np.void, in_columns: bool) -> bool:
-    if partner["kind"] == CONSTANT:
-        return not (in_columns and term["kind"] == LISTED)
-    return bool(partner["value"] != 0 and term["share"] * partner["share"] >= LEAST_SHARE)
-
-
-@njit(cache=True)
-def score_terms(
-    terms: Terms, context: Terms, beliefs: Records, index: Index, prior: float, in_columns: bool, rows: Floats
+def score_arms(
+    terms: Terms, numbers: Numbers, ids: bytes, beliefs: Records, index: Index, prior: float, listed: bool, rows: Floats
 ) -> Floats:
     """Add each arm's crosses to its row if the policy holds them. Return the others' mean and variance, by arm.
 
-    `prior` is the variance of a cross with a share of 1; `in_columns` says that plain lists are in the rows already.
+    `prior` is the variance of a cross with a share of 1; `listed` says that plain lists are in the rows already.
     """
-    partners = partners_of(context, beliefs, index)
+    room, context_terms, taken = room_for_factors(terms)
+    factors, partners = np.empty(room, FACTOR), np.empty(room, FACTOR)
+    partners = partners[: context_factors(terms, numbers, context_terms, partners)]
+    standardise_partners(partners, beliefs, index)
+    # Arms have most factors in common, so summaries are kept: of numbers by place, and of labels by key.
+    summaries = np.zeros(room + _REMEMBERED_LABELS, _SUMMARY)
+    held = np.empty((len(summaries), len(partners), 2))
     moments = np.zeros((2, len(rows)))
-    # Arms tend to have the same terms in the same places, so each place keeps its last term's sums over the context.
-    places, longest = 0, 0
-    for at in range(len(terms)):
-        places = 1 if terms[at]["kind"] == CONSTANT else places + 1
-        longest = max(longest, places)
-    keys, sums = np.zeros(longest, np.uint64), np.empty((longest, 4))
-    most_held = min(len(partners), rows.shape[1])
-    held, columns = np.empty(longest, np.int64), np.empty((longest, most_held), np.int64)
-    factors = np.empty((longest, most_held))
-    arm = place = -1
-    for at in range(len(terms)):
-        term = terms[at]
-        arm, place = (arm + 1, 0) if term["kind"] == CONSTANT else (arm, place + 1)
-        if keys[place] != term["key"]:
-            keys[place], held[place] = term["key"], 0
-            mean = variance = 0.0
-            for partner in partners:
-                if not _crossed(term, partner, in_columns):
-                    continue
-                entry = find(beliefs, index, mix(term["key"], partner["key"]))
-                if entry < 0:
-                    field = find(beliefs, index, field_key(term["field"], partner["field"]))
-                    share = prior * term["share"] * partner["share"]
-                    variance += partner["value"] ** 2 * (share if field < 0 else float(beliefs[field]["spread"]) ** 2)
-                elif beliefs[entry]["column"] < 0:
-                    mean += float(partner["value"]) * beliefs[entry]["mean"]
-                    variance += (float(partner["value"]) * beliefs[entry]["spread"]) ** 2
-                elif held[place] < most_held:
-                    columns[place, held[place]] = beliefs[entry]["column"]
-                    factors[place, held[place]] = partner["value"]
-                    held[place] += 1
-            scale = find(beliefs, index, term["key"]) if term["kind"] >= NUMBER else -1
-            sums[place, 0], sums[place, 1], sums[place, 3] = mean, variance, -1.0
-            if scale >= 0:
-                sums[place, 2], sums[place, 3] = beliefs[scale]["mean"], beliefs[scale]["spread"]
-        value = float(term["value"])
-        if term["kind"] >= NUMBER:
-            value = 1.0 if sums[place, 3] < 0 else standardise(value, sums[place, 2], sums[place, 3])
-        moments[0, arm] += value * sums[place, 0]
-        moments[1, arm] += value * value * sums[place, 1]
-        for slot in range(held[place]):
-            rows[arm, columns[place, slot]] += value * factors[place, slot]
+    at, id_at = context_terms, np.uint64(0)
+    for arm in range(len(rows)):
+        identity, id_at = next_identity(ids, id_at)
+        count, at, taken = arm_factors(terms, at, numbers, taken, identity, context_terms, factors)
+        mean = variance = 0.0
+        for place in range(count):
+            factor = factors[place]
+            slot = room + np.int64(factor["key"] % np.uint64(_REMEMBERED_LABELS)) if factor["role"] == LABEL else place
+            summary = summaries[slot]
+            if summary["key"] != factor["key"]:
+                _summarise(factor, partners, beliefs, index, prior, listed, summary, held, slot)
+            value = float(factor["value"])
+            if factor["role"] >= SCALED:
+                value = standardise(value, summary["centre"], summary["spread"])
+            mean += value * summary["mean"]
+            variance += value * value * summary["variance"]
+            for cross in range(summary["held"]):
+                rows[arm, int(held[slot, cross, 0])] += value * held[slot, cross, 1]
+        moments[0, arm], moments[1, arm] = mean, variance
     return moments
 
 
 @njit(cache=True)
-def crosses_of(terms: Terms, context: Terms, beliefs: Records, index: Index, in_columns: bool) -> Records:
-    """One arm's crosses, one by one."""
-    partners = partners_of(context, beliefs, index)
-    crosses = np.empty(len(terms) * len(partners), CROSS)
-    count = 0
-    for arm_term in range(len(terms)):
-        term = terms[arm_term]
-        value = term_value(term, beliefs, index)
-        for context_term in range(len(partners)):
-            partner = partners[context_term]
-            if value and _crossed(term, partner, in_columns):
-                cross = crosses[count]
-                cross["key"] = mix(term["key"], partner["key"])
-                cross["field"] = field_key(term["field"], partner["field"])
-                cross["value"], cross["share"] = value * partner["value"], term["share"] * partner["share"]
-                cross["entry"] = find(beliefs, index, cross["key"])
-                cross["arm_term"], cross["context_term"] = arm_term, context_term
-                count += 1
+def factors_of(terms: Terms, numbers: Numbers, ids: bytes) -> tuple[Factors, Factors]:
+    """The factors of a single arm, and of its context."""
+    room, context_terms, taken = room_for_factors(terms)
+    factors, partners = np.empty(room, FACTOR), np.empty(room, FACTOR)
+    identity = next_identity(ids, np.uint64(0))[0]
+    count = arm_factors(terms, context_terms, numbers, taken, identity, context_terms, factors)[0]
+    return factors[:count], partners[: context_factors(terms, numbers, context_terms, partners)]
+
+
+@njit(cache=True)
+def crosses_of(factors: Factors, partners: Factors, beliefs: Records, index: Index, listed: bool) -> Records:
+    """One arm's crosses, one by one. The partners are standardised in place."""
+    standardise_partners(partners, beliefs, index)
+    crosses, count = np.empty(len(factors) * len(partners), CROSS), 0
+    for place in range(len(factors)):
+        factor = factors[place]
+        value = _standard_value(factor, beliefs, index)
+        for other in range(len(partners)):
+            partner = partners[other]
+            if value and _crossed(factor, partner, listed):
+                cross, count = crosses[count], count + 1
+                cross["key"], cross["field"] = mix(factor["key"], partner["key"]), field_key(factor, partner)
+                cross["value"], cross["share"] = value * partner["value"], factor["share"] * partner["share"]
+                cross["entry"], origin = find(beliefs, index, cross["key"]), cross["origin"]
+                origin[0], origin[1] = factor["term"], factor["part"]
+                origin[2], origin[3] = partner["term"], partner["part"]
     return crosses[:count]
+
+
+@njit(cache=True)
+def standardise_partners(partners: Factors, beliefs: Records, index: Index) -> None:
+    """A label that has not been admitted, such as a visit id, gets 0."""
+    for place in range(len(partners)):
+        partner = partners[place]
+        known = partner["role"] != LABEL or find(beliefs, index, mix(CONSTANT_KEY, partner["key"])) >= 0
+        partner["value"] = _standard_value(partner, beliefs, index) if known else 0.0
+
+
+@njit(cache=True, forceinline=True)
+def field_key(factor: np.void, partner: np.void) -> np.uint64:
+    return mix(~np.uint64(factor["field"]), np.uint64(partner["field"]))
+
+
+@njit(cache=True, forceinline=True)
+def _scale(factor: np.void, beliefs: Records, index: Index) -> tuple[float, float]:
+    """A number's centre and spread. With no spread, all that counts is whether it is there."""
+    entry = find(beliefs, index, factor["key"]) if factor["role"] >= SCALED else -1
+    return (0.0, 0.0) if entry < 0 else (np.float64(beliefs[entry]["mean"]), np.float64(beliefs[entry]["spread"]))
+
+
+@njit(cache=True, forceinline=True)
+def _standard_value(factor: np.void, beliefs: Records, index: Index) -> float:
+    centre, spread = _scale(factor, beliefs, index)
+    return standardise(np.float64(factor["value"]), centre, spread)
+
+
+@njit(cache=True, forceinline=True)
+def _crossed(factor: np.void, partner: np.void, listed: bool) -> bool:
+    if partner["role"] == CONSTANT:
+        return not (listed and factor["role"] == LISTED)
+    return bool(partner["value"] != 0 and factor["share"] * partner["share"] >= LEAST_SHARE)
+
+
+@njit(cache=True)
+def _summarise(
+    factor: np.void,
+    partners: Factors,
+    beliefs: Records,
+    index: Index,
+    prior: float,
+    listed: bool,
+    summary: np.void,
+    held: Floats,
+    slot: int | np.int64,
+) -> None:
+    mean, variance, count = 0.0, 0.0, 0
+    for other in range(len(partners)):
+        partner = partners[other]
+        if not _crossed(factor, partner, listed):
+            continue
+        entry, value = find(beliefs, index, mix(factor["key"], partner["key"])), np.float64(partner["value"])
+        if entry < 0:
+            field = find(beliefs, index, field_key(factor, partner))
+            guess = prior * factor["share"] * partner["share"]
+            variance += value * value * (guess if field < 0 else np.float64(beliefs[field]["spread"]) ** 2)
+        elif beliefs[entry]["column"] < 0:
+            mean += value * beliefs[entry]["mean"]
+            variance += (value * beliefs[entry]["spread"]) ** 2
+        else:
+            held[slot, count, 0], held[slot, count, 1] = beliefs[entry]["column"], value
+            count += 1
+    summary["key"], summary["mean"], summary["variance"], summary["held"] = factor["key"], mean, variance, count
+    summary["centre"], summary["spread"] = _scale(factor, beliefs, index)

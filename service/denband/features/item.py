@@ -1,71 +1,72 @@
 """One arm's features, checked and encoded."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from denband.errors import InvalidInputError
-from denband.features.packing import frozen
-from denband.features.terms import FEATURES_ROOT, Description, Path
+from denband.features.objects import TOO_DEEP, read_object
+from denband.features.packing import Kept, kept
+from denband.features.terms import OBJECT, PLAIN_LIST, opening
 from denband.features.vectors import OUT_OF_RANGE, stored_vector
-from denband.limits import NESTING
 
-_OVERHEAD_BYTES = 300
-_decode_json = msgspec.json.Decoder().decode
+_OVERHEAD_BYTES = 250
+_from_json = msgspec.json.Decoder().decode
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
-    """Either a plain list (`vector`), or the terms and lists of an object, or neither: the id alone."""
+    """A plain list, an object, or neither: the id alone. Any number of offers can share it."""
 
-    # What `pack` stores.
-    features: Any = None
+    terms: bytes
+    numbers: bytes = b""
+    # The numbers again if they are a plain list, and otherwise empty.
     vector: bytes = b""
-    scalars: bytes = b""
-    vectors: tuple[tuple[Path, bytes], ...] = ()
+    kept: Kept | msgspec.Raw = None
 
     @staticmethod
     def of(features: Any, field: str) -> "Item":
-        """Features to keep, for any number of offers."""
+        """Features as Python values or as undecoded JSON. Errors name `field`."""
         try:
-            item = parsed(features)
+            return _item(_decoded(features) if type(features) is msgspec.Raw else features)
         except InvalidInputError as error:
             raise InvalidInputError(field + error.field, error.cause) from None
-        return msgspec.structs.replace(item, features=frozen(item.features)) if type(item.features) is dict else item
 
     @property
     def nbytes(self) -> int:
-        lists = sum(_OVERHEAD_BYTES + len(vector) for _, vector in self.vectors)
-        return _OVERHEAD_BYTES + len(self.features or b"") + len(self.scalars) + lists
+        stored = 0 if self.vector else len(self.kept or "")
+        return _OVERHEAD_BYTES + len(self.terms) + len(self.numbers) + stored
 
 
-BARE = Item()
+BARE = Item(opening(OBJECT))
 
 
-def parsed(features: Any) -> Item:
-    """Features as JSON, as Python values or as stored. Errors name the field from below them on."""
-    if type(features) is msgspec.Raw:
-        features = _decoded(features)
-    if isinstance(features, dict):
-        description = Description(features, FEATURES_ROOT)
-        return Item(features, b"", b"".join(description.scalars), tuple(description.vectors))
-    if isinstance(features, np.ndarray):
-        features = features.tolist()
-    if isinstance(features, list | tuple):
-        features = stored_vector(features, "")
-    if isinstance(features, bytes):
-        return Item(features, features)
+@lru_cache
+def list_terms(length: int) -> bytes:
+    return opening(PLAIN_LIST, length)
+
+
+def _item(features: Any) -> Item:
     if features is None:
         return BARE
-    raise InvalidInputError("", "must be a list of numbers, or an object")
+    if isinstance(features, dict):
+        text, terms, numbers = read_object(features)
+        return Item(terms.tobytes(), numbers.tobytes(), b"", kept(text))
+    if isinstance(features, np.ndarray):
+        features = features.tolist()
+    if not isinstance(features, list | tuple):
+        raise InvalidInputError("", "must be a list of numbers, or an object")
+    vector = stored_vector(features, "")
+    return Item(list_terms(len(features)), vector, vector, vector)
 
 
 def _decoded(features: msgspec.Raw) -> Any:
     try:
-        return _decode_json(features)
+        return _from_json(features)
     except msgspec.ValidationError:
         raise InvalidInputError("", f"every number {OUT_OF_RANGE}") from None
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise InvalidInputError("", "is not valid JSON in UTF-8") from None
     except RecursionError:
-        raise InvalidInputError("", f"is nested more than {NESTING} objects deep") from None
+        raise InvalidInputError("", TOO_DEEP) from None

@@ -5,56 +5,34 @@ from typing import Self
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 
-from denband.features import positions
-from denband.features.crossing import crosses_of
-from denband.features.layout import WIDEST_PLAIN
+from denband.features.columns import Columns
+from denband.features.explanations import (
+    MOST_CONTRIBUTIONS,
+    Change,
+    Contribution,
+    Explanation,
+    Shift,
+    weightiest,
+    weightiest_in_tail,
+)
+from denband.features.factors import WIDEST_PLAIN
 from denband.features.offer import Offer
 from denband.features.packing import Stored, read
-from denband.features.scorer import Columns, Scorer, identifying_rows, policy_class
+from denband.features.positions import Positions
+from denband.features.scorer import Scorer, identifying_rows, policy_class
 from denband.features.shown import Shown
-from denband.features.tail import BLANK, Tail
+from denband.features.tail import BLANK, Lookup, Tail
 from denband.features.vectors import stacked
-from denband.learning.policy import MOST_CHANGE_POINTS, Audit, Floats, Policy, State
+from denband.learning.policy import MOST_CHANGE_POINTS, Floats, Policy, Ranker, State
 
 __all__ = ["Change", "Contribution", "Explanation", "Model", "Scorer", "Shift"]
 
-MOST_CONTRIBUTIONS = 8
 _NO_COLUMNS = Columns()
 # For `nbytes`: about how many matrices a policy keeps once it has learned a few rewards.
 _MATRICES = 48
 _OVERHEAD_BYTES = 4_000
-
-
-class Shift(Struct, frozen=True):
-    feature: str
-    shift: float
-
-
-class Change(Struct, frozen=True):
-    """An announced change. Moments are counts of rewards learned; the features that moved most come first."""
-
-    detected_at: int
-    began_at: int
-    expert: int
-    reused: bool
-    moved: list[Shift]
-
-
-class Contribution(Struct, frozen=True):
-    """What one feature adds to an arm's mean."""
-
-    feature: str
-    contribution: float
-
-
-class Explanation(Struct, frozen=True):
-    """Why an arm has its mean, and whether the last change affected it."""
-
-    experts: list[Audit]
-    features: list[Contribution]
-    affected: bool
+_read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 
 
 class Model:
@@ -83,15 +61,7 @@ class Model:
         return self._view().score(offer)
 
     def scorer(self) -> Scorer:
-        policy = self.policy
-        return Scorer(
-            policy.name,
-            policy.ranker() if policy.learned else None,
-            policy.contextual,
-            self._columns,
-            self._tail.snapshot() if self._tail else BLANK,
-            tuple(positions.exposures(policy.weights()[0], self._steps)) if self._steps else (),
-        )
+        return self._scorer(self.policy.ranker(), self._tail.snapshot() if self._tail else BLANK)
 
     def change_points(self) -> list[Change]:
         return list(self._changes)
@@ -112,7 +82,7 @@ class Model:
             "policy": self.policy.state(),
             "columns": list(msgspec.structs.astuple(self._columns)),
             "names": list(self._names),
-            "steps": list(self._steps),
+            "positions": self._positions and msgspec.to_builtins(self._positions),
             "changes": msgspec.msgpack.encode(self._changes),
             "tail": self._tail.state() if self._tail else None,
         }
@@ -121,7 +91,8 @@ class Model:
     def from_state(cls, state: State) -> Self:
         model = cls.__new__(cls)
         model._begin(policy_class(state["name"]).from_state(state["policy"]))
-        model._columns, model._names, model._steps = Columns(*state["columns"]), [*state["names"]], [*state["steps"]]
+        model._columns, model._names = Columns(*state["columns"]), list(state["names"])
+        model._positions = msgspec.convert(state["positions"], Positions | None)
         model._changes = _read_changes(state["changes"])
         model._tail = state["tail"] and Tail.from_state(state["tail"])
         return model
@@ -131,15 +102,18 @@ class Model:
         self._columns = _NO_COLUMNS
         # The names of the columns that are not a plain list's, in order.
         self._names: list[str] = []
-        # The columns that hold position bias.
-        self._steps: list[int] = []
+        self._positions: Positions | None = None
         self._changes: list[Change] = []
         self._announced = policy.changes
         self._tail: Tail | None = None
 
     def _view(self) -> Scorer:
-        policy, tail = self.policy, self._tail.lookup() if self._tail else BLANK
-        return Scorer(policy.name, policy if policy.learned else None, policy.contextual, self._columns, tail)
+        return self._scorer(self.policy, self._tail.lookup() if self._tail else BLANK)
+
+    def _scorer(self, ranker: Ranker, tail: Lookup) -> Scorer:
+        policy = self.policy
+        bias = self._positions.bias(policy) if self._positions else None
+        return Scorer(policy.name, ranker if policy.learned else None, policy.contextual, self._columns, tail, bias)
 
     def _plain_rows(self, arms: list[Stored], slots: Sequence[int]) -> Floats | None:
         """The whole batch as rows, if the policy alone can learn it."""
@@ -162,7 +136,9 @@ class Model:
         _, features, context = stored
         self._make_room_for_list(features)
         if slot:
-            self._make_room_for_slot(slot)
+            self._positions = self._positions or Positions()
+            for column, name in self._positions.add_steps(self.policy, slot):
+                self._name(column, name)
         if type(features) is bytes and len(features) == 4 * self._columns.list_length and not context:
             predicted = self._teach(self._columns.rows(1, stacked([features]))[0], 0.0, slot, reward)[0]
             self._note_changes()
@@ -170,35 +146,27 @@ class Model:
         return self._learn_crosses(Shown(stored), slot, reward)
 
     def _learn_crosses(self, shown: Shown, slot: int, reward: float) -> float:
-        first, tail = self._tail is None, self._tail or Tail()
-        self._tail = tail
-        rows, in_columns = self._columns.rows(1, shown.matrix)
-        if first:
-            self._name(tail.hold_constant(self.policy), "constant")
-            rows = self._columns.rows(1, shown.matrix)[0]
-        crosses = tail.meet(shown.terms, shown.context.terms, in_columns)
-        offset, doubt = tail.predict(crosses, shown.terms, rows[0])
+        if self._tail is None:
+            self._tail = Tail()
+            self._name(self._tail.hold_constant(self.policy), "constant")
+        tail = self._tail
+        rows, listed = self._columns.rows(1, shown.matrix)
+        crosses, offset, doubt = tail.meet(shown, listed, rows[0])
         predicted, exposure = self._teach(rows, offset, slot, reward)
         deserving = tail.learn(crosses, reward, predicted, doubt, exposure)
         self._note_changes()
         if deserving >= 0:
-            cross = crosses[deserving]
-            column = tail.promote(int(cross["entry"]), self.policy)
-            self._name(column, shown.name(cross["arm_term"], cross["context_term"]))
+            column = tail.promote(int(crosses["entry"][deserving]), self.policy)
+            self._name(column, shown.names(crosses[[deserving]])[0])
         tail.tidy(self.policy)
         return predicted
 
     def _teach(self, rows: Floats, offset: float, slot: int, reward: float) -> tuple[float, float]:
         """Give the policy one reward. Returns its prediction and the slot's exposure."""
         exposure = 1.0
-        if slot:
-            weights, steps = self.policy.weights()[0], self._steps[: positions.steps_above(slot)]
-            exposure = positions.exposures(weights, steps)[-1]
-            appeal = float(rows[0] @ weights) + offset
-            rows *= exposure
-            rows[0, steps] = appeal
-            offset = exposure * offset - appeal * float(weights[steps].sum())
-        return float(self.policy.learn(rows, np.array([reward]), np.array([offset]))[0]), exposure
+        if slot and self._positions:
+            offset, exposure = self._positions.place(self.policy, rows[0], offset, slot)
+        return self.policy.learn(rows, np.array((reward,)), np.array((offset,))).item(), exposure
 
     def _make_room_for_list(self, features: object) -> None:
         if not self._columns.list_length and type(features) is bytes and len(features) <= 4 * WIDEST_PLAIN:
@@ -206,26 +174,14 @@ class Model:
             self.policy.grow(start + length)
             self._columns = Columns(start + length, start, length)
 
-    def _make_room_for_slot(self, slot: int) -> None:
-        for step in range(len(self._steps), positions.steps_above(slot)):
-            column = self._columns.width
-            self.policy.grow(column + 1)
-            self.policy.reset(column, *positions.step_prior(step))
-            self._steps.append(column)
-            self._name(column, positions.step_name(step))
-
     def _name(self, column: int, name: str) -> None:
         """Name a column that the policy has just gained, or has given to another feature."""
-        columns = self._columns
-        place = column - columns.list_length * (column >= columns.list_start)
+        place = self._columns.place(column)
         self._names[place : place + 1] = [name]
-        self._columns = msgspec.structs.replace(columns, width=self.policy.width)
+        self._columns = msgspec.structs.replace(self._columns, width=self.policy.width)
 
     def _name_of(self, column: int) -> str:
-        place = column - self._columns.list_start
-        if 0 <= place < self._columns.list_length:
-            return f"features[{place}]"
-        return self._names[column - self._columns.list_length * (place >= 0)]
+        return self._columns.name(column, self._names)
 
     def _note_changes(self) -> None:
         new = self.policy.changes - self._announced
@@ -240,22 +196,8 @@ class Model:
             self._tail.forget()
 
     def _contributions(self, row: Floats, packed: bytes) -> list[Contribution]:
-        amounts = row * self.policy.weights()[0]
-        found = [Contribution(self._name_of(column), float(amounts[column])) for column in _largest(amounts)]
+        found = weightiest(row * self.policy.weights()[0], lambda columns: map(self._name_of, columns))
         if self._tail:
-            shown, (beliefs, slots, _, _) = Shown(read(packed)), self._tail.lookup()
-            in_columns = self._columns.rows(1, shown.matrix)[1]
-            crosses = crosses_of(shown.terms, shown.context.terms, beliefs, slots, in_columns)
-            known = beliefs[crosses["entry"]]
-            amounts = np.where((crosses["entry"] >= 0) & (known["column"] < 0), crosses["value"] * known["mean"], 0)
-            for place in _largest(amounts):
-                name = shown.name(crosses["arm_term"][place], crosses["context_term"][place])
-                found.append(Contribution(name, float(amounts[place])))
+            shown = Shown(read(packed))
+            found += weightiest_in_tail(shown, self._tail.lookup(), self._columns.rows(1, shown.matrix)[1])
         return sorted(found, key=lambda feature: -abs(feature.contribution))[:MOST_CONTRIBUTIONS]
-
-
-_read_changes = msgspec.msgpack.Decoder(list[Change]).decode
-
-
-def _largest(amounts: Floats) -> list[int]:
-    return [place for place in np.argsort(-np.abs(amounts))[:MOST_CONTRIBUTIONS].tolist() if amounts[place]]

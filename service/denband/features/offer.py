@@ -4,19 +4,23 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, json
 
 from denband.errors import InvalidInputError
-from denband.features.item import BARE, Item, parsed
-from denband.features.layout import NO_CONTEXT, WIDEST_PLAIN, Context, arm_terms
-from denband.features.packing import pack, unpack
-from denband.features.terms import Terms
+from denband.features.factors import WIDEST_PLAIN
+from denband.features.item import BARE, Item, list_terms
+from denband.features.objects import to_json
+from denband.features.packing import kept, pack, unpack
+from denband.features.terms import Numbers, Terms, joined, read_objects
 from denband.features.vectors import STORED, matrix_of, stacked
 from denband.learning.policy import Floats
 from denband.limits import BODY_BYTES, CANDIDATES, FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH
 
 __all__ = ["Candidate", "Item", "Offer", "unfeatured_ids", "unpack"]
 
+_from_json = json.Decoder().decode
+_TOO_MANY_DIGITS = 10 ** (NAME_LENGTH - 1)
+_MOST_ENCODED_BYTES = 2 * BODY_BYTES
 _NULL = Raw(b"null")
 _NUMBER = {"type": "number", "minimum": -MAGNITUDE, "maximum": MAGNITUDE}
 _FEATURES_SCHEMA = {
@@ -54,7 +58,7 @@ class Candidate(Struct, forbid_unknown_fields=True, gc=False):
 class Offer:
     """Raises `InvalidInputError`, and lets through any `KeyError` of `items`."""
 
-    __slots__ = ("_items", "context", "ids", "list_length", "matrix", "plain")
+    __slots__ = ("_context", "_given", "_items", "_read", "ids", "list_length", "matrix", "plain")
 
     def __init__(
         self,
@@ -62,36 +66,66 @@ class Offer:
         context: dict[str, Any] | None = None,
         items: Mapping[str, Item | None] | None = None,
     ) -> None:
-        self.ids = _checked_ids(candidates)
-        self.context = Context(context) if context else NO_CONTEXT
-        given = [candidate.features if type(candidate) is Candidate else None for candidate in candidates]
-        # The plain lists, with zeros for the candidates that have none.
-        self.matrix = matrix_of(given)
+        self.ids, self._given = _ids_and_features(candidates)
+        self._context = Item.of(context, "context") if context else BARE
+        # Lists alone and objects alone are read in bulk. Anything else, and any error, is left to one item at a time.
         self._items: list[Item] = []
+        self._read: tuple[Terms, Numbers] | None = None
+        # The plain lists, with zeros for the candidates that have none.
+        self.matrix = matrix_of(self._given) if self._given else None
         all_lists = self.matrix is not None
-        if not all_lists:
-            self._items = _items(self.ids, given, items)
+        if not all_lists and not self._read_objects():
+            self._items = _items(self.ids, self._given, items)
             vectors = [item.vector for item in self._items]
             all_lists = all(vectors)
             self.matrix = _matrix(vectors) if any(vectors) else None
         self.list_length = None if self.matrix is None else self.matrix.shape[1]
+        if len(self._context.terms) == len(BARE.terms):
+            self._context = BARE
         # True when the matrix is all that a policy needs.
-        self.plain = all_lists and self.context.empty and (self.list_length or 0) <= WIDEST_PLAIN
-        if items is not None and self._items and not self.plain:
-            _check_size(self._items)
+        self.plain = all_lists and self._context is BARE and (self.list_length or 0) <= WIDEST_PLAIN
+        if items is not None and not all_lists:
+            _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
 
     def pack(self, index: int) -> bytes:
         """All that the learner needs to know about one arm."""
-        return pack(self.ids[index], self._item(index).features, self.context.frozen)
+        features: Any
+        if self._items:
+            features = self._items[index].kept
+        elif self.matrix is None:
+            features = kept(to_json(_from_json(self._given[index])))
+        else:
+            features = self.matrix[index].astype(STORED).tobytes()
+        return pack((self.ids[index], features, self._context.kept))
 
-    def terms(self) -> Terms:
-        """Every arm's terms, end to end."""
-        return arm_terms(self.ids, self._items, self.matrix, self.context)
-
-    def _item(self, index: int) -> Item:
+    def terms(self) -> tuple[Terms, Numbers, bytes]:
+        """The context's terms and then each arm's, the numbers of their lists, and the ids as JSON."""
+        if self._read:
+            return *self._read, json.encode(self.ids)
+        terms, numbers = [self._context.terms], [self._context.numbers]
         if self._items or self.matrix is None:
-            return self._items[index]
-        return Item(self.matrix[index].astype(STORED).tobytes())
+            terms += [item.terms for item in self._items]
+            numbers += [item.numbers for item in self._items]
+        else:
+            terms.append(list_terms(self.matrix.shape[1]) * len(self.ids))
+            numbers.append(self.matrix.astype(STORED).tobytes())
+        return *joined(terms, numbers), json.encode(self.ids)
+
+    def _read_objects(self) -> bool:
+        try:
+            text = b",".join(self._given)
+            if not text.isascii():
+                text.decode()
+        except (TypeError, UnicodeDecodeError):
+            return False
+        # With these escapes, text has more than one spelling.
+        if not text or type(self._given[0]) is not Raw or (b"\\" in text and (b"\\u" in text or b"\\/" in text)):
+            return False
+        terms, numbers = read_objects(b"[{},%b]" % text, MAGNITUDE)
+        if len(terms):
+            context = self._context
+            self._read = joined((context.terms, terms[1:].tobytes()), (context.numbers, numbers.tobytes()))
+        return bool(self._read)
 
 
 def unfeatured_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
@@ -107,10 +141,18 @@ def _left_out(features: Any) -> bool:
     return features is None or (type(features) is Raw and features == _NULL)
 
 
-def _checked_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
+def _ids_and_features(candidates: Sequence[Any]) -> tuple[list[str], list[Any]]:
+    """No features at all are given for a list of bare ids."""
     if not 0 < len(candidates) <= CANDIDATES:
         raise InvalidInputError("candidates", f"must list from 1 to {CANDIDATES} candidates, not {len(candidates)}")
-    ids: list[Any] = [candidate.id if type(candidate) is Candidate else candidate for candidate in candidates]
+    if type(candidates[0]) is not Candidate and Candidate not in set(map(type, candidates)):
+        return _checked_ids(list(candidates)), []
+    ids = [candidate.id if type(candidate) is Candidate else candidate for candidate in candidates]
+    given = [candidate.features if type(candidate) is Candidate else None for candidate in candidates]
+    return _checked_ids(ids), given
+
+
+def _checked_ids(ids: list[Any]) -> list[str]:
     try:
         usual = len("".join(ids).encode()) <= NAME_LENGTH or max(map(len, ids)) <= NAME_LENGTH
     except (TypeError, UnicodeEncodeError):
@@ -127,24 +169,23 @@ def _checked_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
 
 
 def _checked_id(arm: Any, index: int) -> str:
-    text = str(arm) if type(arm) is int else arm
-    if not isinstance(text, str) or len(text) > NAME_LENGTH or text.encode(errors="replace").decode() != text:
+    if type(arm) is int and abs(arm) < _TOO_MANY_DIGITS:
+        return str(arm)
+    if not isinstance(arm, str) or len(arm) > NAME_LENGTH or arm.encode(errors="replace").decode() != arm:
         cause = f"must be a whole number, or Unicode text of at most {NAME_LENGTH} characters"
         raise InvalidInputError(f"candidates[{index}].id", cause)
-    return text
+    return arm
 
 
 def _items(ids: list[str], given: list[Any], registered: Mapping[str, Item | None] | None) -> list[Item]:
-    if all(features is None for features in given):
+    if not given:
         return [BARE] * len(ids) if registered is None else [registered[arm] or BARE for arm in ids]
-    items: list[Item] = []
-    try:
-        for arm, features in zip(ids, given, strict=True):
-            item = parsed(features)
-            items.append(registered[arm] or BARE if item is BARE and registered is not None else item)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"candidates[{len(items)}].features{error.field}", error.cause) from None
-    return items
+    return [
+        registered[arm] or BARE
+        if registered is not None and _left_out(features)
+        else Item.of(features, f"candidates[{index}].features")
+        for index, (arm, features) in enumerate(zip(ids, given, strict=True))
+    ]
 
 
 def _matrix(vectors: list[bytes]) -> Floats:
@@ -154,15 +195,13 @@ def _matrix(vectors: list[bytes]) -> Floats:
         index = next(index for index, vector in enumerate(vectors) if len(vector) not in (0, size))
         cause = f"has {len(vectors[index]) // 4} numbers, but an earlier candidate's list has {size // 4}"
         raise InvalidInputError(f"candidates[{index}].features", cause)
-    _check_bytes(size * len(vectors))
+    _check_size(size * len(vectors))
     return stacked([vector or bytes(size) for vector in vectors] if 0 in sizes else vectors)
 
 
-def _check_size(items: list[Item]) -> None:
-    _check_bytes(sum([len(item.features) for item in items if type(item.features) is Raw]))
-
-
-def _check_bytes(size: int) -> None:
+def _check_size(size: int) -> None:
     """A short request of registered ids must not cost more than the longest request that spells its features out."""
-    if size > BODY_BYTES:
-        raise InvalidInputError("candidates", f"their features take {size} bytes, and the limit is {BODY_BYTES}")
+    if size > _MOST_ENCODED_BYTES:
+        raise InvalidInputError(
+            "candidates", f"their features take {size} bytes, and the limit is {_MOST_ENCODED_BYTES}"
+        )

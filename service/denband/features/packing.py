@@ -1,45 +1,54 @@
-"""The stored form of one shown arm: MessagePack of its id, features and context, with lists as float32."""
+"""The stored form of one shown arm: MessagePack of its id, features and context.
 
+A plain list is float32. An object is JSON, ready to be read again, unless it is so long that float32 lists pay.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from denband.features.vectors import STORED, stored_vector
+from denband.features.objects import to_json
+from denband.features.vectors import STORED
 from denband.limits import MAGNITUDE
 
-Stored = tuple[str, bytes | dict[str, Any] | None, dict[str, Any] | None]
+Kept = bytes | str | dict[str, Any] | None
+Stored = tuple[str, Kept, Kept]
 
-# Sorted, so that the order of a request's keys cannot change even the last bit of what is learned.
-_encode = msgspec.msgpack.Encoder(order="sorted").encode
-read = msgspec.msgpack.Decoder(Stored).decode
+LONGEST_JSON = 1_024
 
-
-def pack(arm: str, features: Any, context: msgspec.Raw | None) -> bytes:
-    return _encode((arm, _compact(features) if isinstance(features, dict) else features, context))
+pack = msgspec.msgpack.Encoder().encode
+read: Callable[[bytes], Stored] = msgspec.msgpack.Decoder(tuple[str, Any, Any]).decode
 
 
-def frozen(features: dict[str, Any]) -> msgspec.Raw:
-    """A checked object, encoded once for many calls of `pack`."""
-    return msgspec.Raw(_encode(_compact(features)))
+def kept(text: bytes) -> str | msgspec.Raw:
+    """What `pack` is given for a checked object."""
+    return text.decode() if len(text) <= LONGEST_JSON else msgspec.Raw(pack(_compact(msgspec.json.decode(text))))
+
+
+def json_of(stored: Kept) -> bytes:
+    if isinstance(stored, str):
+        return stored.encode()
+    return to_json(_expanded(stored)) if stored else b"{}"
 
 
 def unpack(packed: bytes) -> tuple[str, list[float] | dict[str, Any] | None, dict[str, Any] | None]:
     """The id, features and context as JSON values. Sent as a request again, they teach the same."""
     arm, features, context = read(packed)
-    return arm, _expanded(features), _expanded(context)
+    return arm, values_of(features), values_of(context)
 
 
-def _compact(features: dict[str, Any]) -> dict[str, Any]:
-    compact: dict[str, Any] = {}
-    for name, value in features.items():
-        if isinstance(value, dict):
-            compact[name] = _compact(value)
-        elif isinstance(value, list | tuple) and value and not isinstance(value[0], str):
-            compact[name] = stored_vector(value, name)
-        elif value is not None:
-            compact[name] = value
-    return compact
+def values_of(stored: Kept) -> Any:
+    return msgspec.json.decode(stored) if isinstance(stored, str) else _expanded(stored)
+
+
+def _compact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _compact(inner) for name, inner in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], str):
+        return np.array(value, STORED).tobytes()
+    return value
 
 
 def _expanded(value: Any) -> Any:

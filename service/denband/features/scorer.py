@@ -1,17 +1,19 @@
 """The read-only copy of a model that serves requests."""
 
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, json, msgpack
+from numba import njit
 
-from denband.features.crossing import score_terms
+from denband.features.columns import Columns
+from denband.features.crossing import score_arms
 from denband.features.offer import Offer
-from denband.features.positions import steps_above
+from denband.features.positions import Bias, shuffle
 from denband.features.tail import BLANK, Lookup
-from denband.features.terms import CACHED, stable_hash
-from denband.learning.policy import Floats, Policy, Ranker, State
+from denband.learning.policy import Floats, Ranker, State
 from denband.learning.registry import policy_named
 
 # The tail's confidence width, in standard deviations.
@@ -19,30 +21,14 @@ EXPLORATION = 1.0
 _OVERHEAD_BYTES = 1_000
 
 
-class Columns(Struct, frozen=True, gc=False):
-    """The policy's width, and where in it plain lists go."""
-
-    width: int = 0
-    list_start: int = 0
-    list_length: int = 0
-
-    def rows(self, count: int, matrix: Floats | None) -> tuple[Floats, bool]:
-        """Rows that hold only the plain lists, and whether those have columns."""
-        fits = matrix is not None and matrix.shape[1] == self.list_length
-        rows = np.zeros((count, self.width))
-        if fits:
-            rows[:, self.list_start : self.list_start + self.list_length] = matrix
-        return rows, fits
-
-
 class Scorer(Struct, frozen=True, gc=False):
     policy: str
     # None until something has been learned.
-    ranker: Ranker | Policy | None
+    ranker: Ranker | None
     contextual: bool
     columns: Columns
     tail: Lookup = BLANK
-    exposures: tuple[float, ...] = ()
+    bias: Bias | None = None
 
     @property
     def nbytes(self) -> int:
@@ -58,24 +44,26 @@ class Scorer(Struct, frozen=True, gc=False):
         rows, moments = self.encode(offer)
         means, widths = self.ranker.score(rows)
         if moments is None:
-            return means + widths, means
-        means = means + moments[0]
-        return means + np.sqrt(widths * widths + EXPLORATION**2 * self.tail.variance * moments[1]), means
+            scores = means + widths
+        else:
+            scores, means = _combined(means, widths, moments, EXPLORATION**2 * self.tail.variance)
+        if self.bias:
+            shuffle(scores, json.encode(offer.ids), self.bias.shuffle, self.bias.seed)
+        return scores, means
 
     def encode(self, offer: Offer) -> tuple[Floats, Floats | None]:
         """The policy's rows, with the means and relative variances that the tail adds to them, if any."""
         if not self.contextual:
             return identifying_rows(offer.ids), None
-        rows, in_columns = self.columns.rows(len(offer.ids), offer.matrix)
-        if offer.plain and in_columns:
+        rows, listed = self.columns.rows(len(offer.ids), offer.matrix)
+        if offer.plain and listed:
             return rows, None
         beliefs, slots, prior, _ = self.tail
-        return rows, score_terms(offer.terms(), offer.context.terms, beliefs, slots, prior, in_columns, rows)
+        return rows, score_arms(*offer.terms(), beliefs, slots, prior, listed, rows)
 
     def expected(self, means: Floats, slot: int) -> Floats:
         """The first slot's means as they would be in another."""
-        steps = min(steps_above(slot), len(self.exposures))
-        return means * self.exposures[steps - 1] if steps else means
+        return self.bias.expected(means, slot) if self.bias else means
 
     def state(self) -> State:
         columns = self.columns
@@ -84,8 +72,8 @@ class Scorer(Struct, frozen=True, gc=False):
             state["ranker"] = self.ranker.state()
         if self.tail is not BLANK:
             state["tail"] = self.tail.state()
-        if self.exposures:
-            state["exposures"] = list(self.exposures)
+        if self.bias:
+            state["bias"] = msgpack.encode(self.bias)
         return state
 
     @classmethod
@@ -97,10 +85,11 @@ class Scorer(Struct, frozen=True, gc=False):
             policy.contextual,
             Columns(*state["columns"]),
             Lookup.from_state(state["tail"]) if "tail" in state else BLANK,
-            tuple(state.get("exposures", ())),
+            _read_bias(state["bias"]) if "bias" in state else None,
         )
 
 
+_read_bias = msgpack.Decoder(Bias).decode
 policy_class = lru_cache(policy_named)
 
 
@@ -109,6 +98,15 @@ def identifying_rows(ids: list[str]) -> Floats:
     return np.array([_identifier(arm) for arm in ids]).reshape(-1, 1)
 
 
-@lru_cache(CACHED)
+@njit(cache=True)
+def _combined(means: Floats, widths: Floats, moments: Floats, unit: float) -> tuple[Floats, Floats]:
+    scores, totals = np.empty(len(means)), np.empty(len(means))
+    for arm in range(len(means)):
+        totals[arm] = means[arm] + moments[0, arm]
+        scores[arm] = totals[arm] + np.sqrt(widths[arm] ** 2 + unit * moments[1, arm])
+    return scores, totals
+
+
+@lru_cache(2**14)
 def _identifier(arm: str) -> float:
-    return float(stable_hash("id", arm) >> 16)
+    return float(int.from_bytes(blake2b(arm.encode(), digest_size=6).digest()))

@@ -83,7 +83,7 @@ def index_of(beliefs: Records, count: int) -> Index:
     return index
 
 
-@njit(cache=True)
+@njit(cache=True, forceinline=True)
 def _slot(beliefs: Records, index: Index, key: np.uint64) -> int:
     mask = len(index) - 2
     slot = np.int64(key) & mask
@@ -92,7 +92,7 @@ def _slot(beliefs: Records, index: Index, key: np.uint64) -> int:
     return slot  # type: ignore[return-value]
 
 
-@njit(cache=True)
+@njit(cache=True, forceinline=True)
 def find(beliefs: Records, index: Index, key: np.uint64) -> int:
     """The key's entry, or -1."""
     return index[_slot(beliefs, index, key)]  # type: ignore[no-any-return]

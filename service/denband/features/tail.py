@@ -9,11 +9,12 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from denband.features.crossing import CONSTANT_KEY, crosses_of
+from denband.features.factors import CONSTANT_KEY
 from denband.features.rewards import Rewards
+from denband.features.scanning import mix
+from denband.features.shown import Shown
 from denband.features.table import BELIEF, CAPACITY, Index, Records, Table, enter, index_of
-from denband.features.terms import Terms, mix
-from denband.features.updates import SIGHTINGS, admit, enrol, update
+from denband.features.updates import SIGHTINGS, meet, update
 from denband.learning.policy import Floats, Policy, State
 
 # Columns of the policy that crosses may hold.
@@ -69,20 +70,15 @@ class Tail:
         beliefs = self._table.used()[0].copy()
         return self.lookup()._replace(beliefs=beliefs, slots=self._table.index.copy())
 
-    def meet(self, terms: Terms, context: Terms, in_columns: bool) -> Records:
-        """Take note of an arm that was shown, and return its crosses."""
+    def meet(self, shown: Shown, listed: bool, row: Floats) -> tuple[Records, float, float]:
+        """Take note of an arm, and fill in its row. Returns its crosses, and the tail's mean and relative variance."""
         table, prior, now = self._table, self._rewards.signal, self._rewards.count
-        table.reserve(2 * (len(terms) + len(context)))
-        admit(terms, False, table.beliefs, table.history, table.index, self._sightings, prior, now)
-        admit(context, True, table.beliefs, table.history, table.index, self._sightings, prior, now)
-        crosses = crosses_of(terms, context, table.beliefs, table.index, in_columns)
-        table.reserve(2 * len(crosses))
-        return crosses
-
-    def predict(self, crosses: Records, terms: Terms, row: Floats) -> tuple[float, float]:
-        """Fill in the policy's row. Returns the mean and relative variance of what the tail adds."""
-        table = self._table
-        return enrol(crosses, terms, table.beliefs, table.history, table.index, self._rewards.signal, row)
+        arm, entries = (shown.terms, shown.numbers, shown.ids), (table.beliefs, table.history, table.index)
+        crosses, mean, variance, needed = meet(*arm, listed, *entries, self._sightings, prior, now, row)
+        if needed:
+            table.reserve(needed)
+            return self.meet(shown, listed, row)
+        return crosses, mean, variance
 
     def learn(self, crosses: Records, reward: float, predicted: float, doubt: float, exposure: float) -> int:
         """Returns the cross that should now get a column, or -1."""

@@ -4,10 +4,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from denband.features.crossing import CONSTANT_KEY, CONTEXT_GAIN, field_key
+from denband.features.crossing import CROSS, crosses_of, factors_of, field_key
+from denband.features.factors import LABEL, SCALED
 from denband.features.scales import SETTLED, observe
-from denband.features.table import Index, Records, enter, find
-from denband.features.terms import CATEGORY, NUMBER, Terms, mix
+from denband.features.scanning import mix
+from denband.features.table import CAPACITY, Index, Records, enter, find
+from denband.features.terms import CATEGORY, Numbers, Terms
 from denband.learning.policy import Floats
 
 # A category's first values are admitted at once. Later ones must be seen twice, which a visit id never is.
@@ -18,9 +20,41 @@ LEAST_HEAT = 4
 
 
 @njit(cache=True)
-def admit(
+def meet(
     terms: Terms,
-    of_context: bool,
+    numbers: Numbers,
+    ids: bytes,
+    listed: bool,
+    beliefs: Records,
+    history: Records,
+    index: Index,
+    sightings: NDArray[np.uint16],
+    prior: float,
+    now: int,
+    row: Floats,
+) -> tuple[Records, float, float, int]:
+    """Take note of an arm that was shown, and fill in its row. Returns its crosses, and the tail's mean and variance.
+
+    The last figure is 0, or else the room that the table needs first, and then nothing has been done.
+    """
+    factors, partners = factors_of(terms, numbers, ids)
+    needed = len(factors) * (len(partners) + 1) + len(partners) * (min(len(factors), 3 * len(terms)) + 2)
+    if len(beliefs) < min(index[-1] + needed, CAPACITY):
+        return np.empty(0, CROSS), 0.0, 0.0, needed
+    for place in range(len(factors)):
+        _admit(factors[place], factors[place], partners[0], beliefs, history, index, sightings, prior, now)
+    for place in range(len(partners)):
+        _admit(partners[place], partners[0], partners[place], beliefs, history, index, sightings, prior, now)
+    crosses = crosses_of(factors, partners, beliefs, index, listed)
+    mean, variance = _enrol(crosses, terms, beliefs, history, index, prior, row)
+    return crosses, mean, variance, 0
+
+
+@njit(cache=True)
+def _admit(
+    subject: np.void,
+    factor: np.void,
+    partner: np.void,
     beliefs: Records,
     history: Records,
     index: Index,
@@ -28,39 +62,34 @@ def admit(
     prior: float,
     now: int,
 ) -> None:
-    """Note the values of numbers, and give an entry to each category that has earned one."""
-    constant = np.uint64(CONSTANT_KEY)
-    for term in terms:
-        if term["kind"] >= NUMBER:
-            entry = enter(beliefs, history, index, term["key"])
-            if entry >= 0:
-                observe(beliefs, history, entry, float(term["value"]), now)
-        elif term["kind"] == CATEGORY:
-            key = mix(constant, term["key"]) if of_context else mix(term["key"], constant)
-            if find(beliefs, index, key) >= 0:
-                continue
-            own, other = term["field"], np.uint32(CONSTANT_KEY)
-            field = field_key(other, own) if of_context else field_key(own, other)
-            entry = find(beliefs, index, field)
-            slot, fingerprint = key % np.uint64(SIGHTINGS), np.uint16(key >> np.uint64(48))
-            if entry < 0 or history[entry]["count"] < FREELY_ADMITTED or sightings[slot] == fingerprint:
-                share = term["share"] * (CONTEXT_GAIN if of_context else 1.0)
-                _enter_cross(beliefs, history, index, key, field, share, prior)
-            else:
-                sightings[slot] = fingerprint
+    """Note a number's value, or admit a label that has earned it. The subject's own effect is `factor` × `partner`."""
+    if subject["role"] >= SCALED:
+        entry = enter(beliefs, history, index, subject["key"])
+        if entry >= 0:
+            observe(beliefs, history, entry, np.float64(subject["value"]), now)
+    key = mix(factor["key"], partner["key"])
+    if subject["role"] != LABEL or find(beliefs, index, key) >= 0:
+        return
+    field = find(beliefs, index, field_key(factor, partner))
+    slot, fingerprint = key % np.uint64(SIGHTINGS), np.uint16(key >> np.uint64(48))
+    if field < 0 or history[field]["count"] < FREELY_ADMITTED or sightings[slot] == fingerprint:
+        _enter_cross(beliefs, history, index, key, field_key(factor, partner), np.float64(subject["share"]), prior)
+    else:
+        sightings[slot] = fingerprint
 
 
 @njit(cache=True)
-def enrol(
+def _enrol(
     crosses: Records, terms: Terms, beliefs: Records, history: Records, index: Index, prior: float, row: Floats
 ) -> tuple[float, float]:
-    """Give new crosses their entries, fill the policy's row, and return the mean and variance of the rest."""
     mean = variance = 0.0
-    admitted = True
-    for cross in crosses:
-        if cross["context_term"] == 0 or terms[cross["arm_term"]]["kind"] != CATEGORY:
-            admitted = cross["entry"] >= 0 or terms[cross["arm_term"]]["kind"] != CATEGORY
-        if cross["entry"] < 0 and admitted:
+    refused = -1
+    for place in range(len(crosses)):
+        cross = crosses[place]
+        term = cross["origin"][0]
+        if cross["entry"] < 0 and terms[term]["kind"] == CATEGORY and not cross["origin"][2]:
+            refused = term  # A label without an effect of its own has not been admitted.
+        if cross["entry"] < 0 and term != refused:
             cross["entry"] = _enter_cross(beliefs, history, index, cross["key"], cross["field"], cross["share"], prior)
         if cross["entry"] < 0:
             continue
