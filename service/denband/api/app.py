@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -13,10 +13,12 @@ from msgspec.json import encode
 from starlette.exceptions import HTTPException
 from threadpoolctl import threadpool_limits
 
-from denband.api import metrics, openapi, problems, routes
+from denband.api import openapi, problems, routes, status
 from denband.api.access import Access
 from denband.api.config import CONFIG_VARIABLE, Config
 from denband.api.gate import Gate
+from denband.api.metrics import scrape
+from denband.api.metrics.traffic import Traffic
 from denband.api.problems import RefusedError
 from denband.errors import DenbandError, InvalidInputError
 from denband.serving.service import Service
@@ -25,12 +27,15 @@ from denband.store.opening import open_store
 
 
 def create_app(config: Config) -> Gate:
+    traffic = Traffic(config.metrics_dir)
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with aclosing(open_store(config.redis_url, config.data_dir, config.store_patience_ms / 1000)) as store:
-            gate.service = app.state.service = Service(store)
-            async with gate.service.running():
-                yield
+            service = gate.service = app.state.service = Service(store)
+            async with service.running(), traffic.counting(service):
+                with closing(scrape.Scraper(service, traffic)) as app.state.scraper:
+                    yield
 
     app = FastAPI(
         title="denband",
@@ -41,10 +46,10 @@ def create_app(config: Config) -> Gate:
         redirect_slashes=False,
         exception_handlers=dict.fromkeys((DenbandError, HTTPException, RequestValidationError, Exception), _problem),
     )
-    app.include_router(routes.router)
-    app.include_router(metrics.router)
+    for router in (routes.router, scrape.router, status.router):
+        app.include_router(router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
-    gate = Gate(app, Access(config), metrics.observe)
+    gate = Gate(app, Access(config), traffic.observe)
     return gate
 
 

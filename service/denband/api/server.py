@@ -16,6 +16,17 @@ COMPILE_SECONDS = 300
 def serve(config: Config, host: str, port: int, workers: int) -> None:
     if not is_loopback(host) and not (config.api_key and config.admin_key):
         raise InvalidInputError("--host", f"{host} is not loopback, so set DENBAND_API_KEY and DENBAND_ADMIN_KEY")
+    if workers == 1:
+        _run(config, host, port, workers)
+        return
+    # Windows has no flock, and can still run one worker.
+    from denband.api.metrics.slots import shared_directory
+
+    with shared_directory() as directory:
+        _run(config.model_copy(update={"metrics_dir": directory}), host, port, workers)
+
+
+def _run(config: Config, host: str, port: int, workers: int) -> None:
     os.environ[CONFIG_VARIABLE] = config.model_dump_json()
     own_logger = {"denband": {"handlers": ["default"], "level": "INFO", "propagate": False}}
     uvicorn.run(

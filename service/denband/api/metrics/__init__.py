@@ -1,0 +1,1 @@
+"""Prometheus metrics: a replica's own traffic, and what the store knows of groups and placements."""

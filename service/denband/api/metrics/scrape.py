@@ -1,0 +1,71 @@
+"""/metrics."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from denband.api.metrics.groups import group_families, placement_families
+from denband.api.metrics.lifts import Lifts, lift_families
+from denband.api.metrics.roster import take_census
+from denband.api.metrics.traffic import Traffic
+from denband.api.openapi import described
+from denband.errors import UnavailableError
+from denband.serving.service import Service
+
+# Well inside Prometheus's own limit of ten seconds.
+STORE_SECONDS = 3
+
+router = APIRouter()
+
+
+@dataclass
+class Single(Collector):
+    family: Metric
+
+    def collect(self) -> list[Metric]:
+        return [self.family]
+
+
+class Scraper:
+    def __init__(self, service: Service, traffic: Traffic) -> None:
+        self._service, self._traffic, self._lifts = service, traffic, Lifts(service)
+
+    async def text(self) -> bytes:
+        stored = await self._stored()
+        up = GaugeMetricFamily("denband_store_up", "1 if the store answered this scrape.", stored is not None)
+        parts = []
+        for family in chain([up], self._traffic.families(self._service), stored or ()):
+            parts.append(generate_latest(Single(family)))
+            # Requests are served between families.
+            await asyncio.sleep(0)
+        return b"".join(parts)
+
+    def close(self) -> None:
+        self._lifts.close()
+
+    async def _stored(self) -> Iterable[Metric] | None:
+        """Nothing without the store: one worker's last reading may be below another's, and would count as a reset."""
+        with suppress(UnavailableError, TimeoutError):
+            async with asyncio.timeout(STORE_SECONDS):
+                census, roster = await take_census(self._service)
+                reports = await self._lifts.reports(census)
+            return chain(
+                group_families(census, roster), placement_families(census, roster, time.time()), lift_families(reports)
+            )
+        return None
+
+
+@router.get(
+    "/metrics", tags=["health"], response_class=Response, **described(other={200: {"content": {"text/plain": {}}}})
+)
+async def metrics(request: Request) -> Response:
+    """Prometheus text."""
+    return Response(await request.app.state.scraper.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

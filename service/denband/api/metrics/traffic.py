@@ -1,0 +1,174 @@
+"""What this replica has answered, summed over its workers.
+
+prometheus-client's multiprocess mode takes microseconds for each observation and leaves files for each restart. Here
+a request costs one append, and each worker folds its appends into one small file.
+"""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from itertools import accumulate, product
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from msgspec import DecodeError, Struct, msgpack
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from denband.api.access import SERVING_PATHS
+from denband.serving.placements import UNKNOWN
+from denband.serving.service import Service
+
+FOLD_SECONDS = 0.5
+# A worker that has been silent for this long no longer speaks for the learner.
+SILENT_SECONDS = 10
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
+
+ROUTES = (*sorted(SERVING_PATHS), "other")
+# These series start at zero, so that increase() sees their first event.
+FAILURE_CODES = (500, 503)
+DECISION_OUTCOMES = ("live", "shadow", "unrecorded", "repeated")
+FEEDBACK_STATUSES = ("accepted", "duplicate", "held", "late", "unknown")
+STORE_RISKS = ("eviction", "no_persistence")
+
+Key = TypeVar("Key")
+Number = TypeVar("Number", int, float)
+
+log = logging.getLogger("denband")
+
+
+class Counts(Struct):
+    """One worker's totals, with those of the workers that it replaced."""
+
+    time: float = 0.0
+    learner_lag: float = 0.0
+    # By route and status, by route and bucket, by route, and by event and placement.
+    requests: dict[tuple[str, int], int] = {}
+    buckets: dict[tuple[str, int], int] = {}
+    seconds: dict[str, float] = {}
+    events: dict[tuple[str, str], int] = {}
+
+
+class Traffic:
+    def __init__(self, shared: Path | None) -> None:
+        """`shared` is where the replica's workers meet; None if this is the only one."""
+        self._shared = shared
+        self._file: Path | None = None
+        self._counts = Counts()
+        self._timings: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
+        self._saved = True
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        self._timings[route, status].append(seconds)
+
+    @asynccontextmanager
+    async def counting(self, service: Service) -> AsyncIterator[None]:
+        async def keep_folding() -> None:
+            while True:
+                self._fold(service)
+                await asyncio.sleep(FOLD_SECONDS)
+
+        with ExitStack() as held:
+            if self._shared:
+                # Windows has no flock, and can still run one worker.
+                from denband.api.metrics.slots import claimed_slot
+
+                self._file = held.enter_context(claimed_slot(self._shared))
+                self._counts = _read(self._file)
+            folding = asyncio.create_task(keep_folding())
+            try:
+                yield
+            finally:
+                folding.cancel()
+                self._fold(service)
+
+    def families(self, service: Service) -> Iterator[Metric]:
+        self._fold(service)
+        # Even its own counts come from its file, so that no other worker's scrape can show less.
+        workers = list(map(_read, self._shared.glob("*.counts"))) if self._shared else [self._counts]
+        total = Counts()
+        for counts in workers:
+            _add(total.requests, counts.requests)
+            _add(total.buckets, counts.buckets)
+            _add(total.seconds, counts.seconds)
+            _add(total.events, counts.events)
+        yield from _requests(total)
+        yield from _events(total, [placement.name for placement in service.placements.by_id.values()])
+        yield GaugeMetricFamily(
+            "denband_learner_lag_seconds",
+            "How long ago the slowest worker had learned all that was settled.",
+            max((each.learner_lag for each in workers if time.time() - each.time < SILENT_SECONDS), default=0),
+        )
+        risks = GaugeMetricFamily("denband_store_risk", "1 if the store could lose state this way.", labels=["risk"])
+        for risk in sorted({*STORE_RISKS, *service.store_risks}):
+            risks.add_metric([risk], risk in service.store_risks)
+        yield risks
+
+    def _fold(self, service: Service) -> None:
+        counts = self._counts
+        for (route, status), timings in self._timings.items():
+            seconds = np.array(timings)
+            sizes = np.bincount(np.searchsorted(BUCKETS, seconds)).tolist()
+            _add(counts.requests, {(route, status): len(timings)})
+            _add(counts.buckets, {(route, bucket): size for bucket, size in enumerate(sizes)})
+            _add(counts.seconds, {route: float(seconds.sum())})
+        self._timings.clear()
+        for (event, placement), number in service.events.items():
+            _add(counts.events, {(event, service.placements.by_id.get(placement, UNKNOWN).name): number})
+        service.events.clear()
+        counts.time = time.time()
+        counts.learner_lag = max(counts.time - service.learned_through, 0)
+        if self._file:
+            self._save(self._file)
+
+    def _save(self, file: Path) -> None:
+        draft = file.with_suffix(".draft")
+        try:
+            draft.write_bytes(msgpack.encode(self._counts))
+            draft.replace(file)
+        except OSError as error:
+            if self._saved:
+                log.warning("This worker's metrics stand still until it can write them: %s", error)
+            self._saved = False
+        else:
+            self._saved = True
+
+
+def _read(file: Path) -> Counts:
+    with suppress(OSError, DecodeError):
+        return msgpack.decode(file.read_bytes(), type=Counts)
+    return Counts()
+
+
+def _add(total: dict[Key, Number], more: dict[Key, Number]) -> None:
+    for key, number in more.items():
+        total[key] = total.get(key, 0) + number
+
+
+def _requests(total: Counts) -> Iterator[Metric]:
+    requests = CounterMetricFamily("denband_requests", "HTTP requests answered.", labels=["route", "code"])
+    for (route, status), number in (dict.fromkeys(product(ROUTES, FAILURE_CODES), 0) | total.requests).items():
+        requests.add_metric([route, str(status)], number)
+    yield requests
+    durations = HistogramMetricFamily("denband_request_duration_seconds", "Time to answer.", labels=["route"])
+    bounds = [*map(str, BUCKETS), "+Inf"]
+    for route in ROUTES:
+        sizes = accumulate(total.buckets.get((route, bucket), 0) for bucket in range(len(bounds)))
+        durations.add_metric([route], list(zip(bounds, sizes, strict=True)), total.seconds.get(route, 0))
+    yield durations
+
+
+def _events(total: Counts, placements: list[str]) -> Iterator[Metric]:
+    names = sorted({UNKNOWN.name, *placements, *(placement for _, placement in total.events)})
+    for name, meaning, label, events in (
+        ("denband_decisions", "Answers of /recommend.", "outcome", DECISION_OUTCOMES),
+        ("denband_feedback", "Rewards sent to /feedback.", "status", FEEDBACK_STATUSES),
+    ):
+        family = CounterMetricFamily(name, meaning, labels=["placement", label])
+        for placement, event in product(names, events):
+            family.add_metric([placement, event], total.events.get((event, placement), 0))
+        yield family
