@@ -1,5 +1,7 @@
 """Stored records: a format version, a checksum, and MessagePack in which arrays are plain typed bytes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from struct import Struct
 from typing import Any, TypeVar
@@ -41,6 +43,15 @@ def decode(stored: bytes, kind: type[T]) -> T:
     except msgspec.DecodeError as error:
         raise UnreadableStateError(f"stored state is damaged: {error}") from error
     return record
+
+
+@contextmanager
+def rebuilding() -> Iterator[None]:
+    """Around code that makes objects from a decoded record, whose parts may not be those that it expects."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise UnreadableStateError(f"stored state does not have the expected layout ({error!r})") from error
 
 
 def _encode_numpy(value: object) -> object:

@@ -1,13 +1,13 @@
 """What the use cases know of a store."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Protocol
 
 from denband.store.operations import Operation, Outcome
 
 
 class Store(Protocol):
-    """Both methods raise `UnavailableError` when the store fails; the transaction may or may not have run."""
+    """Methods raise `UnavailableError` when the store fails; a transaction may or may not have run."""
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
@@ -20,5 +20,11 @@ class Store(Protocol):
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         """Run a transaction that has no conditions."""
+
+    def scan(self, pattern: bytes) -> AsyncIterator[list[bytes]]:
+        """Pages of the values' keys that match, where `*` is anything. It walks the whole store, and may repeat."""
+
+    async def risks(self) -> set[str]:
+        """How the store is set up to lose state: "eviction", "no_persistence"."""
 
     async def aclose(self) -> None: ...

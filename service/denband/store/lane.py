@@ -10,7 +10,9 @@ MOST_QUEUED = 50_000
 # Patience is counted in several timers, so that a pause of this process is not blamed on the store.
 PATIENCE_STEPS = 3
 
-Execute = Callable[[list[Sequence[Operation]], bool], Awaitable[list[Outcome | DenbandError]]]
+# For each transaction: its outcome, its error, or the lane to which it should have gone.
+Results = Sequence["Outcome | DenbandError | Lane"]
+Execute = Callable[[list[Sequence[Operation]], bool], Awaitable[Results]]
 
 
 class _Batch:
@@ -34,9 +36,12 @@ class Lane:
         self._sender: asyncio.Task[None] | None = None
         self._stalled = False
 
-    def submit(self, operations: Sequence[Operation], urgent: bool, durable: bool) -> asyncio.Future[Outcome]:
+    def submit(
+        self, operations: Sequence[Operation], urgent: bool, durable: bool, future: asyncio.Future[Outcome] | None = None
+    ) -> asyncio.Future[Outcome]:
         batch = self._next
-        future: asyncio.Future[Outcome] = self._loop.create_future()
+        if future is None:
+            future = self._loop.create_future()
         if len(batch.futures) >= MOST_QUEUED:
             future.set_exception(UnavailableError("too much is waiting for the store"))
             return future
@@ -69,12 +74,13 @@ class Lane:
                     _give_up(batch.futures + self._next.futures, str(error))
                     self._next = _Batch()
                 else:
-                    _deliver(batch.futures, outcomes)
+                    _deliver(batch, outcomes)
                     self._stalled = False
                 finally:
                     self._timer.cancel()
         except BaseException:
-            _give_up(batch.futures)
+            _give_up(batch.futures + self._next.futures)
+            self._next = _Batch()
             raise
         finally:
             self._sender = None
@@ -87,14 +93,18 @@ class Lane:
             _give_up(batch.urgent + self._next.urgent)
 
 
-def _deliver(futures: list[asyncio.Future[Outcome]], outcomes: list[Outcome | DenbandError]) -> None:
-    for future, outcome in zip(futures, outcomes, strict=True):
+def _deliver(batch: _Batch, results: Results) -> None:
+    urgent = None
+    for future, operations, result in zip(batch.futures, batch.transactions, results, strict=True):
         if future.done():
             continue
-        if isinstance(outcome, DenbandError):
-            future.set_exception(outcome)
+        if result is None or isinstance(result, list):
+            future.set_result(result)
+        elif isinstance(result, Lane):
+            urgent = urgent or set(batch.urgent)
+            result.submit(operations, future in urgent, batch.durable, future)
         else:
-            future.set_result(outcome)
+            future.set_exception(result)
 
 
 def _give_up(futures: list[asyncio.Future[Outcome]], reason: str = "the store did not answer in time") -> None:

@@ -5,9 +5,10 @@ before its writes. Ranges include `low` and exclude `high`; an empty `high` has 
 """
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
-GET, MEMBERS, COUNT, REQUIRE_VALUE, REQUIRE_COUNT, PUT, DELETE, ADD, REMOVE, REMOVE_RANGE = range(10)
+GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT, PUT, ADD, DELETE, REMOVE, REMOVE_RANGE = range(11)
 FIRST_WRITE = PUT
 
 # A code, a key, two operands and a number. Plain tuples, because requests make several each.
@@ -30,6 +31,11 @@ def count(key: bytes, low: bytes = b"", high: bytes = b"") -> Operation:
     return COUNT, key, low, high, 0
 
 
+def lifetime(key: bytes) -> Operation:
+    """Read how many milliseconds a value has left. Negative if it does not expire, or does not exist."""
+    return LIFETIME, key, b"", b"", 0
+
+
 def require_value(key: bytes, value: bytes | None) -> Operation:
     return REQUIRE_VALUE, key, value or b"", b"", 0
 
@@ -40,7 +46,7 @@ def require_count(key: bytes, low: bytes, high: bytes, expected: int) -> Operati
 
 def put(key: bytes, value: bytes, seconds: float = 0) -> Operation:
     """Write a value, which is never empty. With no `seconds` it does not expire."""
-    return PUT, key, value, b"", int(seconds * 1000)
+    return PUT, key, value, b"", ceil(seconds * 1000)
 
 
 def delete(key: bytes) -> Operation:
@@ -58,6 +64,11 @@ def remove(key: bytes, removed: Sequence[bytes]) -> Operation:
 
 def remove_range(key: bytes, low: bytes = b"", high: bytes = b"") -> Operation:
     return REMOVE_RANGE, key, low, high, 0
+
+
+def tag_of(transaction: Sequence[Operation]) -> bytes:
+    """What its keys begin with, up to the tag's closing brace."""
+    return transaction[0][1].partition(b"}")[0]
 
 
 def after(prefix: bytes) -> bytes:

@@ -1,84 +1,96 @@
-"""The Redis adapter: each batch of transactions is one script call."""
+"""The Redis adapter, for one server, Sentinel or Cluster."""
 
-import asyncio
-from collections.abc import Awaitable, Sequence
-from hashlib import sha1
-from importlib.resources import files
-from struct import Struct
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, cast
 
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import NoPermissionError, ResponseError
 
-from denband.errors import DenbandError, UnavailableError
-from denband.store.lane import Lane
-from denband.store.operations import ADD, REMOVE, Operation, Outcome
+from denband.errors import UnavailableError
+from denband.store.lane import Lane, Results
+from denband.store.operations import Operation, Outcome
+from denband.store.redis_cluster import Cluster
+from denband.store.redis_node import Batch, Node
+from denband.store.redis_url import RedisUrl
 
-TIMEOUT_SECONDS = 2.0
-SCRIPT = files(__package__).joinpath("transactions.lua").read_bytes()
-SCRIPT_DIGEST = sha1(SCRIPT, usedforsecurity=False).hexdigest()
-
-_header = Struct(">BIqI").pack
-_length = Struct(">I").pack
+SCAN_KEYS = 1_000
 
 
-def connect(url: str) -> Redis | RedisCluster:
-    # No retries: a transaction whose reply was lost may have run.
-    return Redis.from_url(url, protocol=2, socket_timeout=None, retry=Retry(NoBackoff(), 0))
+class Deployment:
+    """Whatever is behind a URL. Whether that is a cluster is asked once it first answers."""
+
+    def __init__(self, url: RedisUrl, patience: float, replicas: int) -> None:
+        pool = url.sentinel_pool() if url.sentinel_name else url.pool(next(iter(url.addresses), None))
+        self._node = Node(url, pool, replicas)
+        self._lane = Lane(self._execute, patience)
+        self._cluster = Cluster(url, patience, replicas)
+        self._clustered: bool | None = False if url.sentinel_name else len(url.addresses) > 1 or None
+
+    def lane(self, operations: Sequence[Operation]) -> Lane:
+        return self._cluster.lane(operations) if self._clustered else self._lane
+
+    async def primaries(self) -> list[Node]:
+        return await self._cluster.primaries() if await self._is_clustered() else [self._node]
+
+    async def aclose(self) -> None:
+        await self._lane.drain()
+        await self._cluster.aclose()
+        await self._node.aclose()
+
+    async def _is_clustered(self) -> bool:
+        if self._clustered is None:
+            alive, slots = await self._node.call(("PING",), ("CLUSTER", "SLOTS"))
+            # A server that is busy refuses both, which says nothing about its kind.
+            if isinstance(alive, ResponseError) and not isinstance(alive, NoPermissionError):
+                raise self._node.unavailable(alive)
+            self._clustered = isinstance(slots, list)
+        return self._clustered
+
+    async def _execute(self, transactions: Batch, durable: bool) -> Results:
+        if self._clustered is not False and await self._is_clustered():
+            return [self._cluster.lane(operations) for operations in transactions]
+        (reply,) = await self._node.run([transactions])
+        if isinstance(reply, ResponseError):
+            raise self._node.unavailable(reply)
+        return reply
 
 
 class RedisStore:
     def __init__(self, url: str, patience: float) -> None:
-        self._client = connect(url)
-        self._clustered = isinstance(self._client, RedisCluster)
-        self._patience = patience
-        self._lanes: dict[bytes, Lane] = {}
+        parsed = RedisUrl.parse(url)
+        self._quick = Deployment(parsed, patience, 0)
+        # Waiting for replicas blocks a connection, so it gets its own, where no page waits behind it.
+        self._durable = Deployment(parsed, patience, parsed.wait_replicas) if parsed.wait_replicas else self._quick
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
     ) -> Awaitable[Outcome]:
-        # On a cluster a script reaches one slot only, so each tag has its own lane.
-        tag = operations[0][1].partition(b"}")[0] if self._clustered else b""
-        lane = self._lanes.get(tag) or self._lanes.setdefault(tag, Lane(self._execute, self._patience))
-        return lane.submit(operations, urgent, durable)
+        return (self._durable if durable else self._quick).lane(operations).submit(operations, urgent, durable)
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         return cast("Awaitable[list[Any]]", self.run(operations, urgent=urgent))
 
+    async def scan(self, pattern: bytes) -> AsyncIterator[list[bytes]]:
+        for node in await self._quick.primaries():
+            cursor = None
+            while cursor != b"0":
+                (reply,) = await node.call(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_KEYS))
+                if isinstance(reply, ResponseError):
+                    raise node.unavailable(reply)
+                cursor, keys = reply
+                yield keys
+
+    async def risks(self) -> set[str]:
+        """From INFO, because managed services forbid CONFIG."""
+        lines: list[bytes] = []
+        for node in await self._quick.primaries():
+            for reply in await node.call(("INFO", "memory"), ("INFO", "persistence")):
+                if isinstance(reply, ResponseError):
+                    raise UnavailableError("Redis refused INFO, so its eviction and persistence are unknown")
+                lines += reply.splitlines()
+        evicts = any(line.startswith(b"maxmemory_policy:") and not line.endswith(b":noeviction") for line in lines)
+        found = {"eviction": evicts, "no_persistence": b"aof_enabled:0" in lines}
+        return {risk for risk, present in found.items() if present}
+
     async def aclose(self) -> None:
-        for lane in list(self._lanes.values()):
-            await lane.drain()
-        await self._client.aclose()
-
-    async def _execute(self, transactions: list[Sequence[Operation]], durable: bool) -> list[Outcome | DenbandError]:
-        arguments = _pack(transactions)
-        try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                try:
-                    outcomes = await self._client.execute_command("EVALSHA", SCRIPT_DIGEST, *arguments)
-                except NoScriptError:
-                    outcomes = await self._client.execute_command("EVAL", SCRIPT, *arguments)
-        except (RedisError, RedisClusterException, OSError) as error:
-            raise UnavailableError(f"Redis is unavailable ({type(error).__name__})") from error
-        return [
-            UnavailableError(f"Redis refused: {outcome.decode()}") if isinstance(outcome, bytes) else outcome
-            for outcome in outcomes
-        ]
-
-
-def _pack(transactions: list[Sequence[Operation]]) -> list[bytes | int]:
-    """The script's keys and its one argument. One string is far cheaper to send than an argument per operand."""
-    keys: dict[bytes, int] = {}
-    packed: list[bytes] = []
-    for operations in transactions:
-        parts: list[bytes] = []
-        for code, key, first, second, number in operations:
-            if code == ADD or code == REMOVE:  # noqa: SIM109
-                first = first[0] if number == 1 else b"".join([_length(len(member)) + member for member in first])
-            index = keys.setdefault(key, len(keys) + 1)
-            parts += (_header(code, index, number, len(first)), first, _length(len(second)), second)
-        transaction = b"".join(parts)
-        packed += (_length(len(transaction)), transaction)
-    return [len(keys), *keys, b"".join(packed)]
+        for deployment in {self._quick, self._durable}:
+            await deployment.aclose()

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ TIMEOUT_SECONDS = 5.0
 PATIENCE_SECONDS = 1.0
 LOCK_POLL_SECONDS = 0.001
 SWEEP_SECONDS = 1.0
+SCAN_KEYS = 1_000
 NO_END = b"\xff" * 64
 
 SCHEMA = """
@@ -35,10 +36,7 @@ class SQLiteStore:
     def __init__(self, directory: Path) -> None:
         try:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._db = sqlite3.connect(
-                directory / FILE_NAME, timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._db.executescript(SCHEMA + "PRAGMA busy_timeout = 0;")
+            self._db = _connect(directory / FILE_NAME)
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"cannot keep state in {directory}: {error}") from error
         self._lane = Lane(self._execute, PATIENCE_SECONDS)
@@ -51,6 +49,22 @@ class SQLiteStore:
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         return cast("Awaitable[list[Any]]", self.run(operations, urgent=urgent))
+
+    async def scan(self, pattern: bytes) -> AsyncIterator[list[bytes]]:
+        query = "SELECT key FROM value WHERE key > ? AND CAST(key AS TEXT) GLOB ? ORDER BY key LIMIT ?"
+        keys = [b""]
+        while True:
+            await self._lane.drain()
+            try:
+                keys = [key for (key,) in self._db.execute(query, (keys[-1], pattern.decode(), SCAN_KEYS))]
+            except sqlite3.Error as error:
+                raise UnavailableError(f"SQLite is unavailable ({error})") from error
+            if not keys:
+                return
+            yield keys
+
+    async def risks(self) -> set[str]:
+        return set()
 
     async def aclose(self) -> None:
         await self._lane.drain()
@@ -71,8 +85,10 @@ class SQLiteStore:
             else:
                 self._db.commit()
         except sqlite3.Error as error:
-            self._db.rollback()
             raise UnavailableError(f"SQLite is unavailable ({error})") from error
+        finally:
+            if self._db.in_transaction:
+                self._db.rollback()
         return outcomes
 
     async def _begin(self, writes: bool) -> None:
@@ -83,7 +99,7 @@ class SQLiteStore:
                 self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 return
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if not _is_busy(error) or time.monotonic() > deadline:
                     raise
             await asyncio.sleep(LOCK_POLL_SECONDS)
 
@@ -107,6 +123,10 @@ class SQLiteStore:
                     reads.append(self._get(key, now))
                 case op.COUNT:
                     reads.append(self._count(key, first, second))
+                case op.LIFETIME:
+                    query = "SELECT expires FROM value WHERE key = ? AND expires > ?"
+                    row = db.execute(query, (key, now)).fetchone()
+                    reads.append(int((row[0] - now) * 1000) if row else -1)
                 case op.PUT:
                     expires = now + number / 1000 if number else None
                     db.execute("INSERT OR REPLACE INTO value VALUES (?, ?, ?)", (key, first, expires))
@@ -127,3 +147,25 @@ class SQLiteStore:
     def _count(self, key: bytes, low: bytes, high: bytes) -> int:
         found: int = self._db.execute(f"SELECT count(*) {IN_RANGE}", (key, low, high or NO_END)).fetchone()[0]
         return found
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # SQLite gives its other files the permissions of this one.
+    if not path.exists():
+        path.touch(mode=0o600)
+    db = sqlite3.connect(path, timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            db.executescript(SCHEMA + "PRAGMA busy_timeout = 0;")
+            return db
+        except sqlite3.Error as error:
+            # When two workers turn on WAL at once, one is refused without waiting.
+            if not _is_busy(error) or time.monotonic() > deadline:
+                db.close()
+                raise
+        time.sleep(LOCK_POLL_SECONDS)
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY

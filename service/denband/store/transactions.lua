@@ -1,6 +1,7 @@
--- Runs a batch of transactions, packed by redis.py. Operation codes are those of operations.py.
+-- Runs a batch of transactions, packed by redis_node.py. Operation codes are those of operations.py.
 local blob, call, take = ARGV[1], redis.call, struct.unpack
-local GET, MEMBERS, COUNT, REQUIRE_VALUE, REQUIRE_COUNT, PUT, DELETE, ADD, REMOVE = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = 0, 1, 2, 3, 4, 5
+local PUT, ADD, DELETE, REMOVE = 6, 7, 8, 9
 local MOST_ARGUMENTS = 2000 -- unpack() is limited by Lua's stack
 
 local function high(bound)
@@ -23,12 +24,29 @@ local function change_members(command, key, packed, count)
   end
 end
 
+-- Redis checks its memory limit only at a script's first write, and lets removals through. A transaction that begins
+-- by removing may run on a full server, since that is how room is made, but must not open the door for the others.
+local probed, full
+local function admit(code, key)
+  if code < DELETE then
+    if full then error(full) end
+  elseif not probed then
+    probed = true
+    local reply = redis.pcall('ZADD', key, 'XX', '0', '')
+    if type(reply) == 'table' and string.find(reply.err, 'OOM') then full = reply end
+  end
+end
+
 local function run(at, stop)
-  local reads = {}
+  local reads, writing = {}, false
   while at < stop do
     local code, key, number, a, b
     code, key, number, a, b, at = take('>BI4i8I4c0I4c0', blob, at)
     key = KEYS[key]
+    if code >= PUT and not writing then
+      writing = true
+      if full or code >= DELETE then admit(code, key) end
+    end
     if code == ADD then
       if number == 1 then call('ZADD', key, '0', a) else change_members('ZADD', key, a, number) end
     elseif code == REQUIRE_COUNT then
@@ -47,6 +65,8 @@ local function run(at, stop)
       reads[#reads + 1] = call('ZLEXCOUNT', key, '[' .. a, high(b))
     elseif code == DELETE then
       call('UNLINK', key)
+    elseif code == LIFETIME then
+      reads[#reads + 1] = call('PTTL', key)
     else
       call('ZREMRANGEBYLEX', key, '[' .. a, high(b))
     end

@@ -1,0 +1,134 @@
+"""Routes transactions on a Redis Cluster.
+
+redis-py's cluster client resends after a lost reply and cannot tie WAIT to a write, so routing is done here. Each
+primary has one lane, which sends one script call per tag in a single write. A tag whose owner is unknown, or whose
+slot is moving, takes a lane of its own until it is found, and so holds up no other.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from redis.crc import key_slot
+from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
+
+from denband.errors import UnavailableError
+from denband.store.lane import Lane, Results
+from denband.store.operations import Operation, tag_of
+from denband.store.redis_node import TIMEOUT_SECONDS, Batch, Node
+from denband.store.redis_url import Address, RedisUrl
+
+MAP_SECONDS = 0.2
+# Short, so that a hung node leaves time to ask the next.
+ASK_SECONDS = 0.5
+MOVING_POLL_SECONDS = 0.01
+
+
+class Cluster:
+    def __init__(self, url: RedisUrl, patience: float, replicas: int) -> None:
+        self._url, self._patience, self._replicas = url, patience, replicas
+        self._nodes: dict[Address, Node] = {}
+        self._node_lanes: dict[Address, Lane] = {}
+        self._seeking_lanes: dict[bytes, Lane] = {}
+        self._routes: dict[bytes, Lane] = {}
+        # Whom to ask for the map, the last that answered first.
+        self._known = list(url.addresses)
+        self._ranges: list[tuple[int, int, Address]] = []
+        self._mapped = 0.0
+        self._mapping = asyncio.Lock()
+
+    def lane(self, operations: Sequence[Operation]) -> Lane:
+        tag = tag_of(operations)
+        return self._routes.get(tag) or self._seeking_lane(tag)
+
+    async def primaries(self) -> list[Node]:
+        await self._map()
+        return [self._node(address) for address in sorted({address for _, _, address in self._ranges})]
+
+    async def aclose(self) -> None:
+        for lanes in (self._node_lanes, self._seeking_lanes):
+            for lane in list(lanes.values()):
+                await lane.drain()
+        for node in self._nodes.values():
+            await node.aclose()
+
+    def _node(self, address: Address) -> Node:
+        if address not in self._nodes:
+            self._nodes[address] = Node(self._url, self._url.pool(address), self._replicas)
+            self._node_lanes[address] = Lane(partial(self._execute, address), self._patience)
+        return self._nodes[address]
+
+    def _seeking_lane(self, tag: bytes) -> Lane:
+        if tag not in self._seeking_lanes:
+            self._seeking_lanes[tag] = Lane(partial(self._seek, tag), self._patience)
+        return self._seeking_lanes[tag]
+
+    async def _execute(self, address: Address, transactions: Batch, durable: bool) -> Results:
+        places: dict[bytes, list[int]] = {}
+        for index, operations in enumerate(transactions):
+            places.setdefault(tag_of(operations), []).append(index)
+        try:
+            replies = await self._nodes[address].run([[transactions[at] for at in each] for each in places.values()])
+        except UnavailableError:
+            # A replica may take its place.
+            self._routes = {tag: lane for tag, lane in self._routes.items() if lane is not self._node_lanes[address]}
+            raise
+        results: list[Any] = [None] * len(transactions)
+        for (tag, indices), reply in zip(places.items(), replies, strict=True):
+            declined = isinstance(reply, ResponseError)
+            if declined:
+                self._routes.pop(tag, None)
+            for position, index in enumerate(indices):
+                results[index] = self._seeking_lane(tag) if declined else reply[position]  # type: ignore[index]
+        return results
+
+    async def _seek(self, tag: bytes, transactions: Batch, durable: bool) -> Results:
+        """Follow the cluster's redirections. A call that was redirected has not run, so it is safe to send again."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        owner = address = await self._owner(key_slot(transactions[0][0][1]))
+        while True:
+            node = self._node(address)
+            (reply,) = await node.run([transactions], asking=address != owner)
+            if not isinstance(reply, ResponseError):
+                if address == owner:
+                    self._routes[tag] = self._node_lanes[owner]
+                return reply
+            if not isinstance(reply, AskError | TryAgainError) or time.monotonic() > deadline:
+                raise node.unavailable(reply)
+            if isinstance(reply, AskError):
+                address = (reply.host or address[0], reply.port)
+                owner = address if isinstance(reply, MovedError) else owner
+            else:
+                # Some of the keys have moved and some have not.
+                await asyncio.sleep(MOVING_POLL_SECONDS)
+                address = owner
+
+    async def _owner(self, slot: int) -> Address:
+        await self._map()
+        for first, last, address in self._ranges:
+            if first <= slot <= last:
+                return address
+        raise UnavailableError(f"Redis is unavailable (no reachable node of the cluster knows slot {slot})")
+
+    async def _map(self) -> None:
+        async with self._mapping:
+            if time.monotonic() - self._mapped < MAP_SECONDS:
+                return
+            for address in self._known:
+                with suppress(UnavailableError):
+                    (ranges,) = await self._node(address).call(("CLUSTER", "SLOTS"), seconds=ASK_SECONDS)
+                    if isinstance(ranges, list) and ranges:
+                        self._adopt(ranges, address)
+                        break
+            self._mapped = time.monotonic()
+
+    def _adopt(self, ranges: list[Any], source: Address) -> None:
+        def address_of(node: list[Any]) -> Address:
+            return node[0].decode() if node[0] else source[0], node[1]
+
+        self._ranges = [(first, last, address_of(primary)) for first, last, primary, *_ in ranges]
+        members = [address_of(node) for _, _, *nodes in ranges for node in nodes]
+        self._known = list(dict.fromkeys([source, *members, *self._url.addresses]))
