@@ -1,6 +1,7 @@
 """Sends calls. The rules for retries and errors are written once, in `_Attempts`; the clients add only the I/O."""
 
 import asyncio
+import json
 import logging
 import random
 import time
@@ -30,8 +31,16 @@ T = TypeVar("T")
 DEFAULT_URL = "http://127.0.0.1:8000"
 FIRST_PAUSE_SECONDS = 0.025
 
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+    return value.tolist()
+
+
 _ERRORS = {401: AccessDeniedError, 403: AccessDeniedError, 404: NotFoundError, 410: WindowClosedError}
-_encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+# Unlike msgspec's, this encoder keeps a NaN, so that the service can refuse it by name instead of taking it for null.
+_encode = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 log = logging.getLogger("denband.client")
 
