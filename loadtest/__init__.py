@@ -1,0 +1,1 @@
+"""Load, fault and soak tests. Each starts what it needs on loopback and ends it again."""

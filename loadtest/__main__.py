@@ -1,0 +1,67 @@
+"""Measure the service beside its peers: `python -m loadtest [SUITE ...]`."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import click
+
+from loadtest import display
+from loadtest.trials import AOF, AOF_ALWAYS, DENBAND, PEER, PEER_WITH_REDIS, SQLITE, Plan, Result, deployment, trial
+from loadtest.workloads import Workload
+
+MIDDLE = Workload(50, 32)
+SIZES = [Workload(10, 10), MIDDLE, Workload(500, 64)]
+BETWEEN = [Workload(20, 16), Workload(200, 48)]
+NAMED = [Workload(10, 8, "named"), Workload(50, 8, "named")]
+
+SUITES: dict[str, list[Callable[..., Result]]] = {
+    "sizes": [partial(trial, size, who, latency=True) for size in SIZES for who in (DENBAND, PEER, PEER_WITH_REDIS)],
+    "between": [partial(trial, size, who) for size in BETWEEN for who in (DENBAND, PEER)],
+    "named": [partial(trial, size, who) for size in NAMED for who in (DENBAND, PEER)],
+    "registered": [partial(trial, Workload(500, 64, "registered"), DENBAND)],
+    "groups": [
+        partial(trial, Workload(50, 32, groups=1), DENBAND),
+        partial(trial, Workload(50, 32, groups=10_000, skewed=True), DENBAND),
+    ],
+    "stores": [partial(trial, MIDDLE, who) for who in (AOF, AOF_ALWAYS, SQLITE)],
+    "freshness": [partial(trial, MIDDLE, DENBAND, freshness=True)],
+}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--url", help="Load your own deployment instead. DENBAND_KEY holds its admin key.")
+@click.option("--size", type=(int, int), default=(50, 32), help="With --url: candidates and features.")
+@click.option("--seconds", type=click.IntRange(1, 600), default=8, help="How long each measurement lasts.")
+@click.option("--seed", default=0, help="Of the catalogue and the requests.")
+@click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), default="loadtest.png")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def main(
+    suites: tuple[str, ...], url: str | None, size: tuple[int, int], seconds: int, seed: int, plot: Path, as_json: bool
+) -> None:
+    """Drive recommend + feedback pairs with wrk. With no suite named, run them all."""
+    if missing := [tool for tool in ["wrk"] + ["redis-server"] * (url is None) if not shutil.which(tool)]:
+        raise click.ClickException(f"install {' and '.join(missing)} first")
+    plan = Plan(seconds, max(seconds // 2, 1), seed)
+    trials = (
+        [partial(deployment, url, Workload(*size))]
+        if url
+        else [each for suite in suites or SUITES for each in SUITES[suite]]
+    )
+    results = []
+    for number, run in enumerate(trials, 1):
+        results.append(result := run(plan))
+        click.echo(f"{number}/{len(trials)} {result.workload}, {result.contender}", err=True)
+    display.save_plot(results, plot)
+    if as_json:
+        click.echo(json.dumps([asdict(result) for result in results]))
+    else:
+        display.print_table(results)
+
+
+if __name__ == "__main__":
+    main()
