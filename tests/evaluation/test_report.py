@@ -5,7 +5,7 @@ import msgspec
 import numpy as np
 import pytest
 from estimators.bandits import ips, snips
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from denband.evaluation.report import Report, report
@@ -202,6 +202,7 @@ CHANCES = st.none() | st.floats(0, 1, exclude_min=True)
 
 
 @settings(max_examples=200, deadline=None)
+@example([(0, 0.5, 5e-324, 1e15, 0.0, 0.0)])
 @given(st.lists(st.tuples(st.integers(0, 2), CHANCES, st.none() | AMOUNTS, AMOUNTS, SHARES, SHARES), max_size=8))
 def test_any_traffic_gives_finite_ordered_intervals(decisions):
     rng, tally = Random(0), Tally()

@@ -1,5 +1,6 @@
 """`denband replay`"""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,7 @@ def command(
     from rich.progress import Progress
     from threadpoolctl import threadpool_limits
 
+    from denband.client import Client
     from denband.evaluation import tables
     from denband.evaluation.logs.log import Log, Options
     from denband.evaluation.replay import replay
@@ -93,6 +95,8 @@ def command(
 
     if html and not html.parent.is_dir():
         raise click.BadParameter(f"there is no folder {html.parent}", param_hint="--html")
+    # Decisions are short-lived and form no cycles, so the collector's passes over them are a tenth of the run wasted.
+    gc.set_threshold(50_000)
     log, console = Log(file, Options(**reading)), Console(stderr=True)
     with threadpool_limits(1), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Replaying", total=1)
@@ -104,8 +108,6 @@ def command(
                 output.write(page(result))
         # Only now is every row known to be good, so a bad one cannot leave the service with half a log.
         if warm_start:
-            from denband.client import Client
-
             bar.reset(task, description="Teaching")
             with Client(url, key=key) as client:
                 teach(log, lambda batch: client.add_history(warm_start, batch), lambda s: bar.update(task, completed=s))

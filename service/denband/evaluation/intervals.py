@@ -1,6 +1,6 @@
 """Confidence sequences: intervals that hold at every look at once."""
 
-from math import log, sqrt
+from math import floor, log, log10, sqrt
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -12,6 +12,8 @@ ERROR_RATE = 0.03
 UNSEEN_STEPS = 20
 # With this few rewards, the mean may well lie a whole range beyond those seen.
 _FEW_REWARDS = 10
+# Keeps ratios to the span finite.
+_LEAST_SPAN = 1e-30
 
 Verdict = Literal["better", "worse", "undecided", "unsupported"]
 
@@ -31,7 +33,9 @@ class Interval(Struct, frozen=True):
         return "better" if self.low > 0 else "worse" if self.high < 0 else "undecided"
 
     def __str__(self) -> str:
-        return f"{self.value:.4g} ({self.low:.4g} to {self.high:.4g})"
+        """To as many decimals as the interval's width makes meaningful."""
+        decimals = min(max(2 - floor(log10(self.high - self.low or 1)), 0), 20)
+        return f"{self.value:z,.{decimals}f} ({self.low:z,.{decimals}f} to {self.high:z,.{decimals}f})"
 
 
 class Range(Struct, frozen=True):
@@ -44,7 +48,7 @@ class Range(Struct, frozen=True):
     @classmethod
     def of_rewards(cls, lowest: float, highest: float, count: float) -> Self:
         # Rewards that have not varied yet are taken for clicks, or for amounts that can also be nothing.
-        span = highest - lowest or abs(highest) or 1.0
+        span = max(highest - lowest or abs(highest) or 1.0, _LEAST_SPAN)
         if lowest >= 0 and highest <= 1:
             return cls(0.0, 1.0, span)
         margin = span * min(1, _FEW_REWARDS / count)

@@ -16,7 +16,7 @@ from denband.learning.policy import Parameters
 
 # Decisions held in memory at once. Both are powers of two, so that a curve's points fall between chunks.
 _FIRST_STRIDE = 16
-_LARGEST_CHUNK = 512
+_LARGEST_CHUNK = 256
 _MOST_POINTS = 48
 _DISORDER_SECONDS = 3_600
 _PARTIAL = (

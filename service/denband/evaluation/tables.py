@@ -89,7 +89,7 @@ def _measures(found: Findings) -> dict[str, str]:
         "Decisions": f"{found.decisions:,}",
         "Existing ranker": _shown(found.logged),
         "Bandit, doubly robust": _shown(found.estimates.dr),
-        "Bandit, self-normalised IPS": _shown(found.estimates.snips),
+        "Bandit, normalised IPS": _shown(found.estimates.snips),
         "Bandit, IPS": _shown(found.estimates.ips),
         "Lift": _shown(found.lift),
         "Effective sample size": f"{found.effective_sample_size:,.0f}",

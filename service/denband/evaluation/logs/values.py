@@ -34,6 +34,8 @@ def is_empty(cell: Any) -> bool:
 
 def number(cell: Any) -> float | None:
     """None for an empty cell."""
+    if type(cell) in (float, int) and -limits.MAGNITUDE <= cell <= limits.MAGNITUDE:
+        return float(cell)
     if is_empty(cell):
         return None
     if not isinstance(cell, _NUMERIC):
