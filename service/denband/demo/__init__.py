@@ -1,0 +1,1 @@
+"""A simulated shop that talks to a real service, for `denband demo`."""

@@ -1,0 +1,104 @@
+"""Sends the shop's traffic, and tells what happens. The service is never told of a shift."""
+
+import time
+from collections.abc import Iterator
+from random import Random
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from denband.client import Client
+from denband.demo import shop
+from denband.errors import UnavailableError
+
+PLACEMENT = "demo-shop"
+# The other shoppers stay with the existing ranker, which is what the shadow report needs.
+ROLLOUT = 0.7
+REWARD_WINDOW_SECONDS = 30
+VISITS_A_TURN = 5
+LOOK_SECONDS = 0.5
+
+Kind = Literal["shift", "change", "reuse", "verdict", "outage"]
+
+
+class Event(Struct):
+    seconds: float
+    kind: Kind
+    group: str | None
+    text: str
+
+
+class Story:
+    def __init__(self, client: Client, seed: int) -> None:
+        self._client, self._rng = client, Random(seed)
+        self._crowds = shop.crowds()
+        client.configure(PLACEMENT, rollout=ROLLOUT, reward_window_seconds=REWARD_WINDOW_SECONDS)
+        # An earlier run's changes are not news.
+        self._told = {group: change["detected_at"] for group, change in self._change_points()}
+        self._began = time.monotonic()
+        self.decisions = 0
+        # As last seen.
+        self.report: dict[str, Any] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self, rate: float, seconds: float) -> Iterator[Event]:
+        """At most `rate` decisions a second. It waits out a service that stops answering."""
+        next_look, reachable = LOOK_SECONDS, True
+        while (began := self.seconds) < seconds:
+            try:
+                yield from self._turn()
+                if began >= next_look:
+                    yield from self._news()
+                    next_look = began + LOOK_SECONDS
+                reachable = True
+            except UnavailableError as error:
+                if reachable:
+                    yield self._event("outage", None, str(error))
+                reachable = False
+            due = began + VISITS_A_TURN * len(self._crowds) / rate
+            time.sleep(max(min(due, seconds) - self.seconds, 0))
+
+    def _turn(self) -> Iterator[Event]:
+        rng, outcomes = self._rng, []
+        for crowd in self._crowds * VISITS_A_TURN:
+            answer = self._client.recommend(
+                shop.CANDIDATES,
+                placement=PLACEMENT,
+                group=crowd.name,
+                logged=shop.existing_ranker(rng),
+                user=rng.randrange(shop.SHOPPERS),
+            )
+            if answer.mode == "fallback":
+                raise UnavailableError("the service does not answer; the shop keeps trying")
+            before, clicked = crowd.taste, crowd.visit(answer.arm, rng)
+            if answer.recorded:
+                outcomes.append({"decision_id": answer.decision_id, "reward": clicked})
+            self.decisions += 1
+            if crowd.taste != before:
+                yield self._event("shift", crowd.name, f"shoppers turn from {before} to {crowd.taste}")
+        self._client.feedback_many(outcomes)
+
+    def _news(self) -> Iterator[Event]:
+        for group, change in self._change_points():
+            if change["detected_at"] > self._told.get(group, 0):
+                self._told[group] = change["detected_at"]
+                yield self._event("reuse" if change["reused"] else "change", group, _describe(change))
+        before, self.report = self.report.get("verdict", "undecided"), self._client.report(PLACEMENT)
+        if self.report["verdict"] != before:
+            yield self._event("verdict", None, f"{self.report['verdict']}. {self.report['reason']}")
+
+    def _change_points(self) -> list[tuple[str, dict[str, Any]]]:
+        groups = self._client.groups(PLACEMENT)["groups"]
+        return [(group["group"], change) for group in groups for change in group["change_points"]]
+
+    def _event(self, kind: Kind, group: str | None, text: str) -> Event:
+        return Event(round(self.seconds, 1), kind, group, text)
+
+
+def _describe(change: dict[str, Any]) -> str:
+    expert = f"expert {change['expert']} is back" if change["reused"] else f"new expert {change['expert']} takes over"
+    moved = ", ".join(f"{each['feature']} {each['shift']:+.2f}" for each in change["features"][:2])
+    return f"{expert} ({moved})" if moved else expert
