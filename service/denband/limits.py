@@ -1,6 +1,8 @@
 """Stated limits on input. Each is set above real use; docs/limits.md lists them."""
 
 BODY_BYTES = 16 * 2**20
+BODY_VALUES = 2_000_000
+BODY_SECONDS = 30
 NAME_LENGTH = 256
 CANDIDATES = 10_000
 SLOTS = 100

@@ -63,6 +63,7 @@ class Access:
         media_type = headers.get(b"content-type", b"")
         if (
             media_type != b"application/json"
+            and (media_type or headers.get(b"content-length", b"0") != b"0" or b"transfer-encoding" in headers)
             and method in ("POST", "PUT", "PATCH")
             and not media_type.partition(b";")[0].strip().lower().endswith((b"/json", b"+json"))
         ):

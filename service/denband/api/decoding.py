@@ -20,6 +20,8 @@ _NAMED_FIELD = re.compile(r"Object (contains unknown|missing required) field `(.
 
 
 def decode(body: bytes | msgspec.Raw, kind: type[T]) -> T:
+    if len(body) > limits.BODY_VALUES:
+        _check_values(bytes(body))
     try:
         decoded: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
     except msgspec.ValidationError as error:
@@ -45,6 +47,12 @@ def invalid(error: msgspec.ValidationError) -> InvalidInputError:
 @cache
 def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind)
+
+
+def _check_values(body: bytes) -> None:
+    """A decoded value takes up to thirty times its bytes, so they are counted first."""
+    if sum(map(body.count, b",[{")) > limits.BODY_VALUES:
+        raise RefusedError(413, f"has more than the limit of {limits.BODY_VALUES:,} values", "body")
 
 
 def _first_not_finite(body: bytes) -> str | None:

@@ -37,7 +37,7 @@ class RefusedError(DenbandError):
 
 
 def problem_of(error: Exception) -> Problem:
-    status = error.status if isinstance(error, RefusedError) else _STATUSES.get(type(error))
+    status = error.status if isinstance(error, RefusedError) else _status_of(error)
     if status is None:
         log.error("A request failed", exc_info=error)
         return Problem(HTTPStatus(500).phrase, 500, "the service failed; its log says why")
@@ -47,6 +47,10 @@ def problem_of(error: Exception) -> Problem:
 
 def headers_of(problem: Problem) -> list[tuple[bytes, bytes]]:
     return _HEADERS.get(problem.status, [])
+
+
+def _status_of(error: Exception) -> int | None:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None)
 
 
 def _printable(text: str) -> str:

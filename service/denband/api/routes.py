@@ -20,6 +20,7 @@ from denband.features.offer import Candidate
 from denband.serving import exporting
 from denband.serving.inspecting import GroupList, GroupView
 from denband.serving.placements import Settings
+from denband.serving.repairing import Repaired
 from denband.serving.requests import DEFAULT_NAME, Feedback, History, Items, Recommend, Shown
 from denband.serving.service import Service
 
@@ -104,6 +105,12 @@ async def list_groups(
 ) -> Response:
     """The groups of one placement or of all, those that have learned most first."""
     return answer(await service.inspector.groups(placement, offset, limit))
+
+
+@router.post("/groups/{group:text}/repair", tags=["groups"], **described(Repaired))
+async def repair_group(service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME) -> Response:
+    """Discard a damaged group's unreadable records, and rebuild it from the rest. A sound group is left as it is."""
+    return answer(await service.repair(placement, group))
 
 
 @router.get("/groups/{group:text}", tags=["groups"], **described(GroupView))

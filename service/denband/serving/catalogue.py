@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import json, structs
 
 from denband import limits
-from denband.errors import InvalidInputError, NotFoundError
+from denband.errors import InvalidInputError, NotFoundError, UnreadableStateError
 from denband.features.offer import Candidate, Item
 from denband.serving import keys
 from denband.serving.placements import Placement, Placements
@@ -26,6 +26,7 @@ class Catalogue:
         self._cached: dict[bytes, dict[str, Item | None]] = {}
         self._revisions: dict[bytes, int] = {}
         self._nbytes = 0
+        self._epoch = b""
 
     def items(self, placement_id: bytes, placement: Placement) -> Mapping[str, Item | None] | None:
         """What is known so far; an id that has not been fetched is missing. None if nothing was ever registered."""
@@ -45,6 +46,8 @@ class Catalogue:
 
     async def sync(self) -> None:
         """Forget the items that have changed since they were fetched."""
+        if self._epoch != self._placements.epoch:
+            self._epoch, self._cached, self._revisions, self._nbytes = self._placements.epoch, {}, {}, 0
         for placement_id, known in list(self._revisions.items()):
             placement = self._placements.by_id.get(placement_id)
             latest = placement.items_revision if placement else 0
@@ -55,9 +58,12 @@ class Catalogue:
             cached = self._cached.get(placement_id, {})
             if len(changes) != latest - known:
                 cached.clear()
-            for change in changes:
-                for item_id in codec.decode(change[len(span[0]) :], list[str]):
-                    cached.pop(item_id, None)
+            try:
+                for change in changes:
+                    for item_id in codec.decode(change[len(span[0]) :], list[str]):
+                        cached.pop(item_id, None)
+            except UnreadableStateError:
+                cached.clear()
             self._revisions[placement_id] = latest
 
     async def register(self, placement: str, items: list[Candidate]) -> None:

@@ -14,7 +14,7 @@ from denband.features.offer import Offer, unfeatured_ids
 from denband.learning.ranking import Ranking
 from denband.serving import decision_ids
 from denband.serving.catalogue import Catalogue
-from denband.serving.decision_ids import SLATE, UNCONFIRMED, KeyClock
+from denband.serving.decision_ids import UNCONFIRMED, KeyClock
 from denband.serving.events import Events
 from denband.serving.groups import Groups, ServingCopy, check_length
 from denband.serving.keys import GroupKeys, keys_named
@@ -68,11 +68,11 @@ class Decider:
             answer, decision = self._choose(
                 request, offer, (copy and copy.scorer) or self._groups.blank, placement.settings
             )
-            if request.explain:
+            if request.explain and reachable:
                 await self._explain(keys, offer, answer)
             key = self._clock.next()
             try:
-                if not (copy and reachable):
+                if not (copy and reachable) or copy.birth.damage:
                     break
                 if request.decision_id is not None:
                     filed = await self._file(request.decision_id, keys, copy, key, decision, answer, placement.settings)
@@ -87,12 +87,12 @@ class Decider:
                 if await self._store.run(transaction, urgent=True) is not None:
                     answer.recorded = True
                     break
-                # The group was forgotten since this worker last looked.
+                # The group was forgotten, restored or stopped since this worker last looked.
                 copy.fresh_until = 0
-            except UnavailableError:
+            except (UnavailableError, UnreadableStateError):
                 break
 
-        flags = (SLATE if len(answer.arms) > 1 else 0) | (0 if answer.recorded else UNCONFIRMED)
+        flags = decision_ids.flags_of(decision) | (0 if answer.recorded else UNCONFIRMED)
         answer.decision_id = request.decision_id or decision_ids.issue(self._placements.salt, keys.id, key, flags)
         self._events[answer.mode if answer.recorded else "unrecorded", keys.placement] += 1
         return answer
@@ -184,7 +184,8 @@ class Decider:
         except UnavailableError:
             self._events["unrecorded", keys.placement] += 1
             return structs.replace(filing.recommendation, recorded=False)
-        if filing is mine and not filed and await self._tickets.withdraw(decision_id, filing):
+        if not filed:
+            await self._tickets.withdraw(decision_id, filing)
             copy.fresh_until = 0
             return None
         self._events[answer.mode if filing is mine else "repeated", keys.placement] += 1

@@ -8,10 +8,10 @@ from random import Random
 from re import compile as pattern
 
 from denband.serving.keys import GROUP_ID_BYTES
-from denband.serving.records import KEY_BYTES, KEY_TIME_BYTES
+from denband.serving.records import KEY_BYTES, KEY_TIME_BYTES, Decision
 
 PREFIX = "dnb_"
-SLATE, UNCONFIRMED = 1, 2
+SLATE, UNCONFIRMED, DEFERRED = 1, 2, 4
 SIGNATURE_BYTES = 8
 
 _SIGNED_BYTES = GROUP_ID_BYTES + KEY_BYTES + 1
@@ -30,6 +30,10 @@ class KeyClock:
         now = time.time_ns() // 1000
         self._last = now if now > self._last else self._last + 1
         return (self._last << _RANDOM_BITS | self._rng.getrandbits(_RANDOM_BITS)).to_bytes(KEY_BYTES)
+
+
+def flags_of(decision: Decision) -> int:
+    return (SLATE if len(decision.arms) > 1 else 0) | (DEFERRED if decision.deferred else 0)
 
 
 def issue(salt: bytes, group: bytes, key: bytes, flags: int) -> str:

@@ -10,8 +10,10 @@ from denband.evaluation.tally import Tally
 from denband.features.model import Model, Shift
 from denband.learning.policy import MOST_CHANGE_POINTS, Floats, Parameters, State
 from denband.serving import timeline
+from denband.serving.placements import Placement
 from denband.serving.records import Entry, Summary, key_time
 from denband.serving.timeline import Span
+from denband.store import codec
 
 CONCENTRATION_IMPRESSIONS = 200
 SPAN_BYTES = 200
@@ -39,6 +41,7 @@ class Checkpoint(Struct, array_like=True):
     spans: list[Span]
     shown: dict[str, int]
     tally: State | None
+    mark: bytes
 
 
 class Ensemble:
@@ -47,8 +50,9 @@ class Ensemble:
         self.parameters = parameters
         self.policy_revision = policy_revision
         self.model = model
-        # How much of the log has been learned.
+        # How much of the log has been learned, and the mark of its last entry.
         self.offset = 0
+        self.mark = b""
         self.changes: list[ChangeRecord] = []
         self.spans: list[Span] = []
         self.tally: Tally | None = None
@@ -62,7 +66,7 @@ class Ensemble:
         summary, policy = self.summary, self.model.policy
         changes_before = policy.changes
         rewards, predictions = teach(self.model, entry)
-        self.offset = end
+        self.offset, self.mark = end, entry.mark
         summary.learned += len(rewards)
         summary.reward_sum += (reward_sum := sum(rewards))
         errors = predictions - rewards
@@ -102,14 +106,24 @@ class Ensemble:
             self.spans,
             dict(self._shown),
             self.tally.state() if self.tally else None,
+            self.mark,
         )
 
     @classmethod
+    def blank(cls, placement: Placement, group: str) -> Self:
+        settings = placement.settings
+        model = Model(settings.policy, settings.parameters)
+        summary = Summary(placement.name, group, settings.policy, experts=model.policy.experts())
+        return cls(summary, settings.parameters, placement.policy_revision, model)
+
+    @classmethod
     def restored(cls, checkpoint: Checkpoint) -> Self:
-        model = Model.from_state(checkpoint.model)
+        with codec.rebuilding():
+            model = Model.from_state(checkpoint.model)
+            tally = Tally.from_state(checkpoint.tally) if checkpoint.tally else None
         ensemble = cls(checkpoint.summary, checkpoint.parameters, checkpoint.policy_revision, model)
         ensemble.offset, ensemble.changes, ensemble.spans = checkpoint.offset, checkpoint.changes, checkpoint.spans
-        ensemble.tally = Tally.from_state(checkpoint.tally) if checkpoint.tally else None
+        ensemble.mark, ensemble.tally = checkpoint.mark, tally
         ensemble._shown.update(checkpoint.shown)
         return ensemble
 

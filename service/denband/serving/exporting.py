@@ -1,9 +1,11 @@
 """Settled decisions as the rows that `denband replay` reads."""
 
+import logging
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
 
+from denband.errors import UnreadableStateError
 from denband.features.offer import unpack
 from denband.serving import decision_ids, log
 from denband.serving.keys import keys_named
@@ -16,16 +18,20 @@ from denband.store.operations import get
 async def rows(store: Store, salt: bytes, summary: Summary, since: float) -> AsyncIterator[list[dict[str, Any]]]:
     """A group's kept decisions that settled at or after `since`, in the order in which they were learned."""
     keys = keys_named(summary.placement, summary.group)
-    (stored,) = await store.read(get(keys.ledger))
-    if stored is None or summary.updated < since:
-        return
-    async for _, _, entry in log.entries(store, keys, 0, codec.decode(stored, Ledger).log_end):
-        if entry.time >= since:
-            yield [_row(summary, settled, _decision_id(salt, keys.id, settled)) for settled in entry.settled]
+    try:
+        (stored,) = await store.read(get(keys.ledger))
+        if stored is None or summary.updated < since:
+            return
+        async for _, _, entry in log.entries(store, keys, 0, codec.decode(stored, Ledger).log_end):
+            if entry.time >= since:
+                yield [_row(summary, settled, _decision_id(salt, keys.id, settled)) for settled in entry.settled]
+    except UnreadableStateError as error:
+        names = summary.group, summary.placement
+        logging.getLogger("denband").error("An export lacks part of group %r of placement %r: %s", *names, error)
 
 
 def _decision_id(salt: bytes, group: bytes, settled: Settled) -> str:
-    flags = decision_ids.SLATE if len(settled.rewards) > 1 else 0
+    flags = decision_ids.flags_of(settled.decision)
     return settled.decision.caller_id or decision_ids.issue(salt, group, settled.key, flags)
 
 

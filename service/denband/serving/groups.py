@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,22 +18,17 @@ from denband.serving import keys as layout
 from denband.serving.decision_ids import KeyClock
 from denband.serving.keys import GroupKeys
 from denband.serving.placements import Placements
-from denband.serving.records import KEY_BYTES, OFFSET_BYTES, Birth, Ledger, Summary, offset_bytes
+from denband.serving.records import VERSION_BYTES, Birth, Ledger, Summary, version
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.interface import Store
+from denband.store.paging import pages
 
 FRESH_SECONDS = 0.1
 CACHE_BYTES = 64 * 2**20
 COPY_OVERHEAD_BYTES = 2_000
-VERSION_BYTES = KEY_BYTES + 4 + OFFSET_BYTES
 
 log = logging.getLogger("denband")
-
-
-def version(birth: bytes, policy_revision: int, offset: int) -> bytes:
-    """What a published scorer's member begins with. Later ones sort higher."""
-    return birth + policy_revision.to_bytes(4) + offset_bytes(offset)
 
 
 @dataclass(slots=True)
@@ -59,6 +55,9 @@ class Groups:
         self, keys: GroupKeys, placement: str, group: str, list_length: int | None, *, urgent: bool
     ) -> ServingCopy:
         """The group's current copy. Creates the group if need be, and holds it to one length of feature list."""
+        if not urgent:
+            # It may wait long, so no page queues behind it.
+            return await self._open(keys, placement, group, list_length, urgent)
         while pending := self._refreshing.get(keys.id):
             await asyncio.shield(pending)
             copy = self.copies.get(keys.id)
@@ -66,35 +65,40 @@ class Groups:
                 return copy
         finished = self._refreshing[keys.id] = asyncio.get_running_loop().create_future()
         try:
-            while True:
-                copy = await self._refresh(keys, urgent)
-                if copy is None:
-                    if created := await self._create(keys, placement, group, list_length, urgent):
-                        return created
-                elif list_length in (None, copy.birth.list_length):
-                    return copy
-                else:
-                    check_length(copy, list_length)
-                    claimed = codec.encode(structs.replace(copy.birth, list_length=list_length))
-                    claim = [op.require_value(keys.birth, copy.stored_birth), op.put(keys.birth, claimed)]
-                    await self._store.run(claim, urgent=urgent)
+            return await self._open(keys, placement, group, list_length, urgent)
         finally:
             del self._refreshing[keys.id]
             finished.set_result(None)
 
-    def install(self, keys: GroupKeys, new_version: bytes, scorer: Scorer) -> None:
+    def install(self, keys: GroupKeys, stored_birth: bytes, new_version: bytes, scorer: Scorer) -> None:
         """Serve what this worker has just learned, without waiting to read it back."""
         copy = self.copies.get(keys.id)
-        if copy and new_version > copy.version and new_version.startswith(copy.birth.key):
+        if copy and new_version > copy.version and stored_birth == copy.stored_birth:
             copy.version, copy.scorer = new_version, scorer
             self.copies[keys.id] = copy
 
     async def forget(self, keys: GroupKeys) -> bool:
-        found, *_ = await self._store.read(op.count(keys.summaries, keys.id, op.after(keys.id)))
-        deletions = [op.delete(key) for key in keys.values + keys.sets]
-        await self._store.run([*deletions, op.remove_range(keys.summaries, keys.id, op.after(keys.id))], durable=True)
+        existed = op.count(keys.summaries, keys.id, op.after(keys.id))
+        # The visit finds nothing, and frees the ensemble in its learner's memory.
+        outcome = await self._store.run([existed, *erasing(keys), op.add(keys.agenda, keys.wake)], durable=True)
         self.copies.pop(keys.id, None)
-        return bool(found)
+        return outcome != [0]
+
+    async def _open(
+        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, urgent: bool
+    ) -> ServingCopy:
+        while True:
+            copy = await self._refresh(keys, urgent)
+            if copy is None:
+                if created := await self._create(keys, placement, group, list_length, urgent):
+                    return created
+                continue
+            check_length(copy, list_length)
+            if list_length in (None, copy.birth.list_length) or copy.birth.damage:
+                return copy
+            claimed = codec.encode(structs.replace(copy.birth, list_length=list_length))
+            claim = [op.require_value(keys.birth, copy.stored_birth), op.put(keys.birth, claimed)]
+            await self._store.run(claim, urgent=urgent)
 
     async def _refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
         fresh_until = time.monotonic() + FRESH_SECONDS
@@ -109,10 +113,13 @@ class Groups:
         if published and published[-1][:VERSION_BYTES] > copy.version:
             copy.version, state = published[-1][:VERSION_BYTES], published[-1][VERSION_BYTES:]
             try:
-                copy.scorer = Scorer.from_state(codec.decode(state, dict[str, Any])) if state else None
+                with codec.rebuilding():
+                    copy.scorer = Scorer.from_state(codec.decode(state, dict[str, Any])) if state else None
             except UnreadableStateError as error:
-                log.error("A group's serving copy cannot be read, so its last good one serves: %s", error)
-            self.copies[keys.id] = copy
+                log.error("The serving copy of the group with id %s awaits its next reward: %s", keys.id.hex(), error)
+        elif known:
+            return known
+        self.copies[keys.id] = copy
         return copy
 
     async def _create(
@@ -121,15 +128,19 @@ class Groups:
         await asyncio.gather(self._check_room(keys, urgent), self._placements.sync(urgent=urgent))
         settings = (await self._placements.ensure(placement, urgent=urgent)).settings
         birth = Birth(self._clock.next(), list_length)
-        copy = ServingCopy(codec.encode(birth), birth, version(birth.key, 0, 0), None, time.monotonic() + FRESH_SECONDS)
+        copy = ServingCopy(codec.encode(birth), birth, version(birth.key, 0), None, time.monotonic() + FRESH_SECONDS)
         transaction = [
             op.require_value(keys.birth, None),
+            op.require_count(keys.summaries, keys.id, op.after(keys.id), 0),
             op.put(keys.birth, copy.stored_birth),
             op.put(keys.ledger, codec.encode(Ledger(birth.key))),
             op.add(keys.scorer, [copy.version]),
             op.add(keys.summaries, [keys.id + codec.encode(Summary(placement, group, settings.policy))]),
         ]
         if await self._store.run(transaction, urgent=urgent) is None:
+            reads = op.get(keys.birth), op.count(keys.summaries, keys.id, op.after(keys.id))
+            if await self._store.read(*reads, urgent=urgent) == [None, 1]:
+                raise UnreadableStateError("stored state is damaged: part of the group is missing")
             return None
         self.copies[keys.id] = copy
         return copy
@@ -141,6 +152,18 @@ class Groups:
             counts = await asyncio.gather(*(self._store.read(op.count(key), urgent=urgent) for key in layout.SUMMARIES))
             if sum(found for (found,) in counts) >= limits.GROUPS:
                 raise InvalidInputError("group", f"there are already {limits.GROUPS:,} groups, the limit; delete some")
+
+
+async def group_ids(store: Store) -> AsyncIterator[bytes]:
+    for key in layout.SUMMARIES:
+        async for page in pages(store, key):
+            for member in page:
+                yield member[: layout.GROUP_ID_BYTES]
+
+
+def erasing(keys: GroupKeys) -> list[op.Operation]:
+    deletions = [op.delete(key) for key in keys.values + keys.sets]
+    return [*deletions, op.remove_range(keys.summaries, keys.id, op.after(keys.id))]
 
 
 def check_length(copy: ServingCopy, list_length: int | None) -> None:

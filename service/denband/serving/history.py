@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from denband.errors import InvalidInputError
+from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.offer import Offer, unfeatured_ids
 from denband.serving import joining
 from denband.serving.catalogue import Catalogue
@@ -44,12 +44,16 @@ class Historian:
                 by_group[past.group].append(Settled(self._clock.next(), decision, past.rewards))
 
         for group in by_group:
-            await self._groups.open(keys_named(placement, group), placement, group, lengths.get(group), urgent=False)
+            await self._open(placement, group, lengths.get(group))
         for group, settled in by_group.items():
-            keys = keys_named(placement, group)
-            while not await joining.append(self._store, keys, settled):
-                await self._groups.open(keys, placement, group, lengths.get(group), urgent=False)
+            if not await joining.append(self._store, keys_named(placement, group), settled):
+                raise UnreadableStateError(f"group {group!r} was forgotten meanwhile, or its ledger is missing")
         return sum(map(len, by_group.values()))
+
+    async def _open(self, placement: str, group: str, list_length: int | None) -> None:
+        copy = await self._groups.open(keys_named(placement, group), placement, group, list_length, urgent=False)
+        if copy.birth.damage:
+            raise UnreadableStateError(f"group {group!r} has stopped learning: {copy.birth.damage}")
 
 
 def _check(past: PastDecision, offer: Offer, lengths: dict[str, int]) -> None:

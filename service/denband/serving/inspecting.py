@@ -1,22 +1,26 @@
 """Read-only views of groups and placements."""
 
 import asyncio
+import logging
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from cachetools import TTLCache
+from msgspec import Meta, Raw, Struct
 
 from denband.errors import NotFoundError, UnreadableStateError
 from denband.evaluation.tally import Tally
 from denband.learning.policy import Expert
 from denband.serving import keys as layout
 from denband.serving.ensemble import ChangeRecord
-from denband.serving.keys import GROUP_ID_BYTES, GroupKeys
+from denband.serving.keys import GROUP_ID_BYTES
 from denband.serving.learner import Learner
-from denband.serving.records import Ledger, Summary
+from denband.serving.records import VERSION_BYTES, Birth, Ledger, Summary
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.interface import Store
+
+log = logging.getLogger("denband")
 
 
 class Period(Struct):
@@ -38,7 +42,7 @@ class GroupView(Struct, omit_defaults=True):
     mean_reward: float | None
     experts: list[Expert]
     change_points: list[ChangeRecord]
-    damage: Annotated[str, Meta(description="Why the group has stopped learning, if it has.")] | None = None
+    damage: Annotated[str, Meta(description="What is wrong with the group's stored state, if anything.")] | None = None
     timeline: Annotated[list[Period], Meta(description="Only when asked for.")] | None = None
 
 
@@ -50,6 +54,7 @@ class GroupList(Struct):
 class Inspector:
     def __init__(self, store: Store, learner: Learner) -> None:
         self._store, self._learner = store, learner
+        self._reported: TTLCache[bytes, bool] = TTLCache(1_024, 600)
 
     async def summaries(self, placement: str | None = None) -> list[Summary]:
         """Every group's, or one placement's. A summary that cannot be read is left out."""
@@ -60,8 +65,8 @@ class Inspector:
             for member in members:
                 try:
                     summaries.append(codec.decode(member[GROUP_ID_BYTES:], Summary))
-                except UnreadableStateError:
-                    continue
+                except UnreadableStateError as error:
+                    self._report(member[:GROUP_ID_BYTES], "summary", error)
         return summaries
 
     async def groups(self, placement: str | None, offset: int, limit: int) -> GroupList:
@@ -69,15 +74,16 @@ class Inspector:
         summaries = sorted(
             await self.summaries(placement), key=lambda each: (-each.learned, each.placement, each.group)
         )
-        page = (layout.keys_named(each.placement, each.group) for each in summaries[offset : offset + limit])
-        views = await asyncio.gather(*map(self._view, page))
+        page = summaries[offset : offset + limit]
+        views = await asyncio.gather(*(self._view(each.placement, each.group) for each in page))
         return GroupList([view for view in views if view], len(summaries))
 
     async def group(self, placement: str, group: str, *, timeline: bool = False) -> GroupView:
         keys = layout.keys_named(placement, group)
-        view = await self._view(keys)
+        view = await self._view(placement, group)
         if view is None:
             raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+        view.damage = view.damage or await self._unnoticed_damage(keys)
         if timeline and not view.damage:
             view.timeline = [
                 Period(
@@ -90,28 +96,55 @@ class Inspector:
     async def tallies(self, summaries: list[Summary]) -> list[tuple[Summary, Tally]]:
         """The report's sums, for each of these groups that has been in shadow."""
         shadowed = [summary for summary in summaries if summary.in_shadow]
-        reads = (self._store.read(op.get(layout.keys_named(each.placement, each.group).tally)) for each in shadowed)
-        return [
-            (summary, Tally.from_state(codec.decode(stored, dict[str, Any])))
-            for summary, (stored,) in zip(shadowed, await asyncio.gather(*reads), strict=True)
-            if stored
-        ]
+        found = await asyncio.gather(*(self._tally(layout.keys_named(each.placement, each.group)) for each in shadowed))
+        return [(summary, tally) for summary, tally in zip(shadowed, found, strict=True) if tally is not None]
 
-    async def _view(self, keys: GroupKeys) -> GroupView | None:
-        summaries, stored, changes, unsettled = await self._store.read(
-            op.members(keys.summaries, keys.id, op.after(keys.id)),
-            op.get(keys.ledger),
-            op.get(keys.changes),
-            op.count(keys.decisions),
-        )
-        if not summaries:
-            return None
-        summary = codec.decode(summaries[0][GROUP_ID_BYTES:], Summary)
+    def _report(self, group: bytes, part: str, error: UnreadableStateError) -> None:
+        if group not in self._reported:
+            self._reported[group] = True
+            log.error("The %s of the group with id %s is left out: %s", part, group.hex(), error)
+
+    async def _tally(self, keys: layout.GroupKeys) -> Tally | None:
         try:
+            (stored,) = await self._store.read(op.get(keys.tally))
+            with codec.rebuilding():
+                return Tally.from_state(codec.decode(stored, dict[str, Any])) if stored else None
+        except UnreadableStateError as error:
+            self._report(keys.id, "tally", error)
+            return None
+
+    async def _unnoticed_damage(self, keys: layout.GroupKeys) -> str | None:
+        """In the records that a learner with the ensemble in memory does not read."""
+        try:
+            scorers, *values = await self._store.read(
+                op.members(keys.scorer), op.get(keys.checkpoint), op.get(keys.shelf), op.get(keys.tally)
+            )
+            for stored in filter(None, values + [member[VERSION_BYTES:] for member in scorers]):
+                codec.decode(stored, Raw)
+        except UnreadableStateError as error:
+            return str(error)
+        return None
+
+    async def _view(self, placement: str, group: str) -> GroupView | None:
+        keys = layout.keys_named(placement, group)
+        summary, ledger, change_points, unsettled = Summary(placement, group, "unknown"), None, [], 0
+        try:
+            summaries, birth, stored, changes, unsettled = await self._store.read(
+                op.members(keys.summaries, keys.id, op.after(keys.id)),
+                op.get(keys.birth),
+                op.get(keys.ledger),
+                op.get(keys.changes),
+                op.count(keys.decisions),
+            )
+            if not summaries:
+                return None
+            summary = codec.decode(summaries[0][GROUP_ID_BYTES:], Summary)
             ledger = codec.decode(stored or b"", Ledger)
             change_points = codec.decode(changes, list[ChangeRecord]) if changes else []
+            summary.damage = codec.decode(birth or b"", Birth).damage
         except UnreadableStateError as error:
-            ledger, change_points, summary.damage = Ledger(b"", decisions=summary.settled), [], str(error)
+            summary.damage = str(error)
+        ledger = ledger or Ledger(b"", decisions=summary.settled)
         return GroupView(
             placement=summary.placement,
             group=summary.group,

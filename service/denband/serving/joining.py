@@ -1,14 +1,18 @@
 """Joins a group's waiting decisions with their answers, and moves the settled ones to its log in one transaction."""
 
+import os
 import time
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
+from denband.errors import UnavailableError
 from denband.serving.keys import GroupKeys
 from denband.serving.placements import Settings
 from denband.serving.records import (
     KEY_BYTES,
+    MARK_BYTES,
+    OFFSET_BYTES,
     SHOWN,
     Decision,
     Entry,
@@ -39,6 +43,7 @@ SMALLEST_PAGE = 32
 LARGEST_PAGE = 2_048
 # Log entries stay small, so that learning one does not hold up requests.
 ENTRY_DECISIONS = 128
+MOST_TRIES = 50
 
 
 @dataclass(slots=True)
@@ -51,6 +56,7 @@ class Pace:
 
 @dataclass(slots=True)
 class Joined:
+    stored_birth: bytes | None
     ledger: Ledger
     # What was logged just now: each entry's offset, the next one's, and the entry.
     entries: list[tuple[int, int, Entry]] = field(default_factory=list)
@@ -59,10 +65,11 @@ class Joined:
 
 
 async def join(store: Store, keys: GroupKeys, settings: Settings, pace: Pace) -> Joined | None:
-    """Settle one page of decisions. None if the group does not exist."""
-    while True:
+    """Settle one page of decisions. None if the group has no ledger."""
+    for _ in range(MOST_TRIES):
         frontier = pace.frontier
-        stored, decisions, answers = await store.read(
+        stored_birth, stored, decisions, answers = await store.read(
+            get(keys.birth),
             get(keys.ledger),
             members(keys.decisions, frontier, b"", pace.page),
             members(keys.answers, frontier, b"", 2 * pace.page),
@@ -77,15 +84,17 @@ async def join(store: Store, keys: GroupKeys, settings: Settings, pace: Pace) ->
         passed, late = await _passed(store, keys, ledger, settings, pace.page) if frontier else (Page(), [])
         now = time.time()
         result = settle(ledger, passed, late, ahead, now - settings.reward_window_seconds, settings.missing_reward)
-        joined = Joined(result.ledger)
+        joined = Joined(stored_birth, result.ledger)
         if result.ledger != ledger:
             joined.entries, logging = _logging(keys, result.ledger, result.settled, now)
-            transaction = [require_value(keys.ledger, stored), *_clearing(keys, result), *logging]
-            if await store.run(transaction) is None:
+            # Counting fails on a damaged log, before any decision is taken off the waiting list.
+            guards = require_value(keys.birth, stored_birth), require_value(keys.ledger, stored), count(keys.log)
+            if await store.run([*guards, *_clearing(keys, result), *logging]) is None:
                 continue
         pace.frontier = result.ledger.frontier
         joined.due = await _plan(store, keys, settings, pace, result, passed, ahead)
         return joined
+    raise UnavailableError("the group keeps changing under this learner")
 
 
 async def append(store: Store, keys: GroupKeys, settled: list[Settled]) -> bool:
@@ -165,8 +174,9 @@ def _logging(
     """Advance the ledger past new log entries, and give the operations that store both."""
     entries, logged = [], []
     for start in range(0, len(settled), ENTRY_DECISIONS):
-        entry = Entry(now, settled[start : start + ENTRY_DECISIONS])
-        member = offset_bytes(ledger.log_end) + codec.encode(entry)
+        mark = offset_bytes(ledger.log_end) + os.urandom(MARK_BYTES - OFFSET_BYTES)
+        entry = Entry(now, settled[start : start + ENTRY_DECISIONS], mark, ledger.last_mark)
+        member, ledger.last_mark = mark + codec.encode(entry), mark
         entries.append((ledger.log_end, ledger.log_end + len(member), entry))
         logged.append(member)
         ledger.log_end += len(member)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, convert, structs
+from msgspec import Meta, Struct, convert, field, structs
 
 from denband import limits
 from denband.errors import InvalidInputError
@@ -46,6 +46,8 @@ class Registry(Struct, array_like=True):
     # Signs decision ids and hashes users.
     salt: bytes
     placements: dict[bytes, Placement] = {}
+    # New after a flush or a restore, when revisions may repeat.
+    epoch: bytes = field(default_factory=lambda: os.urandom(8))
 
 
 UNKNOWN = Placement("")
@@ -57,6 +59,7 @@ class Placements:
         self._stamp: bytes | None = None
         self.salt = os.urandom(16)
         self.by_id: dict[bytes, Placement] = {}
+        self.epoch = b""
         self.synced = False
 
     def settings(self, placement: bytes) -> Settings:
@@ -70,10 +73,15 @@ class Placements:
         (stamp,) = await self._store.read(get(keys.REGISTRY_STAMP), urgent=urgent)
         while stamp is None or stamp != self._stamp:
             stamp, stored = await self._store.read(get(keys.REGISTRY_STAMP), get(keys.REGISTRY), urgent=urgent)
-            if stamp is None:
-                await self._write(None, codec.decode(stored, Registry) if stored else Registry(self.salt), (), urgent)
-            else:
-                self._adopt(stamp, codec.decode(stored or b"", Registry))
+            registry = codec.decode(stored, Registry) if stored else Registry(self.salt)
+            if stamp and stored:
+                self._adopt(stamp, registry)
+            elif await self._write(stamp, registry, (), urgent):
+                return
+
+    async def replace(self, registry: Registry) -> None:
+        """Overwrite whatever the store has, readable or not."""
+        await self._store.run(_writing(os.urandom(12), Registry(registry.salt, registry.placements)), durable=True)
 
     async def ensure(self, name: str, *, urgent: bool = False) -> Placement:
         known = self.by_id.get(keys.placement_id(name))
@@ -94,25 +102,25 @@ class Placements:
             placement, operations = change(self.by_id.get(placement_id) or Placement(name))
             if placement == self.by_id.get(placement_id):
                 return placement
-            registry = Registry(self.salt, self.by_id | {placement_id: placement})
+            registry = Registry(self.salt, self.by_id | {placement_id: placement}, self.epoch)
             if await self._write(self._stamp, registry, operations, urgent):
                 return placement
 
     async def _write(self, old: bytes | None, registry: Registry, also: Sequence[Operation], urgent: bool) -> bool:
         stamp = os.urandom(12)
-        transaction = [
-            require_value(keys.REGISTRY_STAMP, old),
-            put(keys.REGISTRY, codec.encode(registry)),
-            put(keys.REGISTRY_STAMP, stamp),
-            *also,
-        ]
+        transaction = [require_value(keys.REGISTRY_STAMP, old), *_writing(stamp, registry), *also]
         written = await self._store.run(transaction, urgent=urgent, durable=not urgent) is not None
         if written:
             self._adopt(stamp, registry)
         return written
 
     def _adopt(self, stamp: bytes, registry: Registry) -> None:
-        self._stamp, self.salt, self.by_id, self.synced = stamp, registry.salt, registry.placements, True
+        self._stamp, self.synced = stamp, True
+        self.salt, self.by_id, self.epoch = registry.salt, registry.placements, registry.epoch
+
+
+def _writing(stamp: bytes, registry: Registry) -> list[Operation]:
+    return [put(keys.REGISTRY, codec.encode(registry)), put(keys.REGISTRY_STAMP, stamp)]
 
 
 def _configured(placement: Placement, changes: dict[str, Any]) -> Placement:

@@ -12,6 +12,9 @@ from denband.learning.policy import Expert, Parameters, State
 KEY_BYTES = 12
 KEY_TIME_BYTES = 7
 OFFSET_BYTES = 8
+# A log entry's mark is its offset, then random bytes.
+MARK_BYTES = 12
+VERSION_BYTES = KEY_BYTES + 4 + 2 * OFFSET_BYTES
 # The slot number of the answer that /shown leaves.
 SHOWN = 254
 
@@ -34,11 +37,23 @@ def offset_bytes(offset: int) -> bytes:
     return offset.to_bytes(OFFSET_BYTES)
 
 
+def version(birth: bytes, policy_revision: int, offset: int = 0, decisions: int = 0) -> bytes:
+    """What a published scorer's member begins with. Later ones sort higher."""
+    return birth + policy_revision.to_bytes(4) + offset_bytes(offset) + offset_bytes(decisions)
+
+
 class Birth(Struct, array_like=True, frozen=True):
-    """Tells this group from an earlier one of the same name, and fixes the length of its feature lists."""
+    """Tells this group from an earlier one of the same name, and fixes the length of its feature lists.
+
+    Writes require it to be as the worker last read it, so changing it makes every worker read the group afresh.
+    """
 
     key: bytes
     list_length: int | None
+    # New after a restore or a repair.
+    epoch: bytes = b""
+    # Why the group records no decisions, if it does not.
+    damage: str | None = None
 
 
 class Decision(Struct, array_like=True, gc=False):
@@ -62,10 +77,15 @@ class Settled(Struct, array_like=True, gc=False):
 
 
 class Entry(Struct, array_like=True, gc=False):
-    """One entry of a group's log. Its member begins with its offset: the bytes logged before it."""
+    """One entry of a group's log. Its member begins with its mark, and so with its offset: the bytes logged before it.
+
+    A failover can lose the end of a log, and other entries then take the same offsets. Marks tell them apart.
+    """
 
     time: float
     settled: list[Settled]
+    mark: bytes
+    follows: bytes
 
 
 class Ledger(Struct, array_like=True, gc=False):
@@ -88,6 +108,7 @@ class Ledger(Struct, array_like=True, gc=False):
     last_reward: float = 0.0
     # How many more equal rewards it takes before they no longer count as varying.
     variety: int = 0
+    last_mark: bytes = b""
 
 
 class Summary(Struct, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from denband.errors import (
     WindowClosedError,
 )
 from denband.serving import decision_ids
-from denband.serving.decision_ids import SLATE, UNCONFIRMED
+from denband.serving.decision_ids import DEFERRED, SLATE, UNCONFIRMED
 from denband.serving.events import Events
 from denband.serving.keys import GroupKeys, group_keys
 from denband.serving.learner import Learner
@@ -62,10 +62,18 @@ class Rewarder:
                 return Attached(found)
             filing = found
             keys, key, flags = group_keys(filing.group), filing.key, 0
+            if reward is None:
+                flags = decision_ids.flags_of(codec.decode(filing.member[KEY_BYTES:], Decision))
             self._check_window(keys, key)
             slot = SHOWN if reward is None else _slot(filing.recommendation.arms, arm)
 
-        answer = answer_member(key, slot) if reward is None else answer_member(key, slot, reward)
+        if reward is not None:
+            answer = answer_member(key, slot, reward)
+        elif flags & DEFERRED:
+            answer = answer_member(key, slot)
+        else:
+            # It counts already, and a learner would not look for a confirmation to clear away.
+            return Attached(ACCEPTED)
         transaction = (
             require_count(keys.decisions, key, after(key), 1),
             require_count(keys.answers, b"%b%c" % (key, slot), b"%b%c" % (key, slot + 1), 0),
@@ -140,12 +148,17 @@ class Rewarder:
         return 0
 
     async def _filing_or_hold(self, decision_id: str, arm: str | None, reward: float | None) -> Filing | Receipt:
+        if not self._placements.synced:
+            # The windows are not known yet.
+            await self._placements.sync()
         while True:
             stored, ticket = await self._tickets.find(decision_id)
             if ticket.filing:
                 return ticket.filing
             if _already_held(ticket, arm, reward):
-                return DUPLICATE
+                if await self._tickets.secure(decision_id, stored):
+                    return DUPLICATE
+                continue
             held = Held(time.time(), arm, reward)
             if await self._tickets.hold(decision_id, stored, ticket, held, self._placements.longest_window()):
                 return HELD

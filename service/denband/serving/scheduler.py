@@ -1,7 +1,6 @@
 """Visits the groups that have news or a window ending. Idle groups are on no agenda and cost nothing."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Iterator
 
@@ -14,12 +13,10 @@ from denband.store.operations import add, members, remove
 MOST_DUE = 512
 # A visit that is cut short, even by kill -9, is made again after this long.
 RETRY_SECONDS = 2.0
-DAMAGED_RETRY_SECONDS = 60.0
+DAMAGED_RETRY_SECONDS = 30.0
 # Few visits at once keep requests' latency low; a long list gets more, so that it ends.
 FEWEST_AT_ONCE = 6
 MOST_WAVES = 16
-
-log = logging.getLogger("denband")
 
 
 class Scheduler:
@@ -27,9 +24,13 @@ class Scheduler:
         self._store, self._learner = store, learner
         # The appointment that this worker last made for each group, to withdraw it on an earlier visit.
         self._booked: dict[bytes, bytes] = {}
+        self._partitions: list[int] = []
 
     async def round(self, partitions: list[int]) -> bool:
         """Visit every group that is due. True if more is due at once."""
+        if partitions != self._partitions:
+            # Nothing else would remove the groups that have gone to another worker.
+            self._partitions, self._booked = partitions, {}
         now = time.time()
         horizon = appointment(b"", now)
         found = await asyncio.gather(
@@ -66,10 +67,7 @@ class Scheduler:
                 next_due[group] = joined.due if joined else None
             except UnavailableError:
                 continue
-            except Exception as error:
-                # One group's trouble must not stop the others.
-                if not isinstance(error, UnreadableStateError):
-                    log.exception("A group could not learn")
+            except UnreadableStateError:
                 next_due[group] = time.time() + DAMAGED_RETRY_SECONDS
 
     async def _release(self, partition: int, claims: list[bytes], next_due: dict[bytes, float | None]) -> None:

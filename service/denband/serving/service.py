@@ -20,7 +20,8 @@ from denband.serving.history import Historian
 from denband.serving.inspecting import Inspector
 from denband.serving.learner import Learner
 from denband.serving.membership import Membership
-from denband.serving.placements import Placements, Settings
+from denband.serving.placements import Placement, Placements, Settings
+from denband.serving.repairing import Repair, Repaired
 from denband.serving.rewarding import Rewarder
 from denband.serving.scheduler import Scheduler
 from denband.serving.tickets import Tickets
@@ -28,15 +29,21 @@ from denband.store.interface import Store
 from denband.store.operations import add
 
 SYNC_SECONDS = 0.2
+PROPAGATION_SECONDS = SYNC_SECONDS + FRESH_SECONDS
 LEASE_RENEWAL_SECONDS = 0.5
 ROUND_SECONDS = 0.1
+RISK_SECONDS = 5.0
+RISKS = {
+    "eviction": "Redis may evict denband's keys when it is full: set maxmemory-policy to noeviction",
+    "no_persistence": "Redis will lose recent rewards, or all state, when it restarts: set appendonly to yes",
+}
 
 log = logging.getLogger("denband")
 
 
 class Service:
     def __init__(self, store: Store) -> None:
-        clock = KeyClock(Random())
+        self._clock = clock = KeyClock(Random())
         tickets = Tickets(store)
         self.store = store
         self.events = Events()
@@ -51,6 +58,7 @@ class Service:
         self.membership = Membership(store)
         self._scheduler = Scheduler(store, self.learner)
         self.store_reachable = False
+        self._outage_logged = False
         # Ways in which the store could lose state: "eviction", "no_persistence".
         self.store_risks: set[str] = set()
         # When the last complete round of learning began: all that had settled by then is learned.
@@ -62,11 +70,13 @@ class Service:
         with suppress(UnavailableError):
             await self._sync()
             await self.membership.renew()
+            await self._check_risks()
         jobs = [
             (self._sync, SYNC_SECONDS),
             (self.membership.renew, LEASE_RENEWAL_SECONDS),
             (self._learn, ROUND_SECONDS),
             (self._switch_policies, SYNC_SECONDS),
+            (self._check_risks, RISK_SECONDS),
         ]
         tasks = [asyncio.create_task(_repeat(job, seconds)) for job, seconds in jobs]
         try:
@@ -99,6 +109,16 @@ class Service:
         if not await self.groups.forget(layout.keys_named(placement, group)):
             raise NotFoundError(f"placement {placement!r} has no group {group!r}")
 
+    async def repair(self, placement: str, group: str) -> Repaired:
+        await self.placements.sync()
+        keys = layout.keys_named(placement, group)
+        known = self.placements.by_id.get(keys.placement) or Placement(placement)
+        repaired = await Repair(self.store, known, group, self._clock).run()
+        if repaired.discarded:
+            log.warning("Repaired group %r of placement %r, discarding %s", group, placement, repaired.discarded)
+        await self.learner.visit(keys)
+        return repaired
+
     async def report(self, placement: str) -> PlacementReport:
         tallies = await self.inspector.tallies(await self.inspector.summaries(placement))
         return placement_report({summary.group: tally for summary, tally in tallies}, time.time())
@@ -107,18 +127,26 @@ class Service:
         """Wait until every healthy worker has seen a change, so that the caller's next request meets it anywhere."""
         await self.membership.renew()
         if len(self.membership.workers) > 1:
-            await asyncio.sleep(SYNC_SECONDS + FRESH_SECONDS)
+            await asyncio.sleep(PROPAGATION_SECONDS)
 
     async def _sync(self) -> None:
         try:
             await self.placements.sync()
             await self.catalogue.sync()
         except UnavailableError as error:
-            if self.store_reachable or not self.placements.synced:
+            if not self._outage_logged:
                 log.warning("Serving from memory, and recording nothing: %s", error)
-            self.store_reachable = False
+            self.store_reachable, self._outage_logged = False, True
             raise
-        self.store_reachable = True
+        if self._outage_logged:
+            log.info("The store answers again")
+        self.store_reachable, self._outage_logged = True, False
+
+    async def _check_risks(self) -> None:
+        risks = await self.store.risks()
+        for risk in sorted(risks - self.store_risks):
+            log.warning("%s", RISKS[risk])
+        self.store_risks = risks
 
     async def _learn(self) -> bool:
         began = time.time()
@@ -128,14 +156,19 @@ class Service:
         return more
 
     async def _switch_policies(self) -> None:
-        while self.learner.outdated:
-            _, keys = self.learner.outdated.popitem()
-            with suppress(NotFoundError):
-                await self.learner.switch(keys)
+        outdated = self.learner.outdated
+        for group in list(outdated):
+            keys = outdated.pop(group)
+            try:
+                with suppress(NotFoundError):
+                    await self.learner.switch(keys)
+            except UnavailableError:
+                outdated[group] = keys
 
 
 async def _repeat(job: Callable[[], Awaitable[bool | None]], seconds: float) -> None:
     """Start a job at this interval, or again at once if it says that it has more to do."""
+    logged = None
     while True:
         began, more = time.monotonic(), None
         try:
@@ -143,7 +176,8 @@ async def _repeat(job: Callable[[], Awaitable[bool | None]], seconds: float) -> 
         except UnavailableError:
             pass
         except DenbandError as error:
-            log.error("%s", error)
+            if logged != str(error):
+                log.error("%s", logged := str(error))
         except Exception:
             log.exception("Background work failed, and will be tried again")
         await asyncio.sleep(0 if more else max(seconds - (time.monotonic() - began), 0))

@@ -13,13 +13,14 @@ from denband import limits
 from denband.answers import Recommendation
 from denband.errors import InvalidInputError
 from denband.serving import keys as layout
-from denband.serving.records import KEY_BYTES, SHOWN, answer_member
+from denband.serving.records import KEY_BYTES, SHOWN, Birth, answer_member
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.interface import Store
 
 # A ticket outlives its window by at least this, so that a late reward is told that it is late.
 AFTERLIFE_SECONDS = 300
+FILED = b"1"
 
 
 class Held(Struct, array_like=True):
@@ -69,27 +70,38 @@ class Tickets:
             filing.held = [each for each in ticket.held if each.time >= time.time() - window]
 
     async def file(self, filing: Filing, *, urgent: bool) -> bool:
-        """Add the decision to its group. False if that was done before, or the group is not the one it was."""
-        keys = layout.group_keys(filing.group)
-        transaction = [
-            op.require_value(keys.birth, filing.stored_birth),
-            op.require_value(keys.filed(filing.key), None),
-            op.put(keys.filed(filing.key), b"1", filing.lifetime),
-            op.add(keys.decisions, [filing.member]),
-            op.add(keys.agenda, keys.wake),
-        ]
+        """Add the decision to its group, unless that was done before. False if the group has been forgotten."""
+        keys, stored_birth = layout.group_keys(filing.group), filing.stored_birth
+        mark = keys.filed(filing.key)
+        writes = [op.put(mark, FILED, filing.lifetime), op.add(keys.decisions, [filing.member])]
         if answers := _joined(filing):
-            transaction.append(op.add(keys.answers, answers))
-        return await self._store.run(transaction, urgent=urgent) is not None
+            writes.append(op.add(keys.answers, answers))
+        writes.append(op.add(keys.agenda, keys.wake))
+        while True:
+            conditions = [op.require_value(keys.birth, stored_birth), op.require_value(mark, None)]
+            if await self._store.run(conditions + writes, urgent=urgent) is not None:
+                return True
+            marked, stored_birth = await self._store.read(op.get(mark), op.get(keys.birth), urgent=urgent)
+            if marked:
+                return True
+            # The record also changes while the group lives, as when its list length is fixed.
+            if (
+                not stored_birth
+                or codec.decode(stored_birth, Birth).key != codec.decode(filing.stored_birth, Birth).key
+            ):
+                return False
 
-    async def withdraw(self, decision_id: str, filing: Filing) -> bool:
-        """Free the id of a decision that could not be filed. False if someone else filed it first."""
-        keys, key = layout.group_keys(filing.group), layout.ticket(decision_id)
-        if (await self._store.read(op.get(keys.filed(filing.key)), urgent=True))[0]:
-            return False
-        freed = op.put(key, codec.encode(Ticket(filing.held)), filing.lifetime)
-        await self._store.run([op.require_value(key, codec.encode(Ticket([], filing))), freed], urgent=True)
-        return True
+    async def withdraw(self, decision_id: str, filing: Filing) -> None:
+        """Free the id of a decision that can never be filed."""
+        key = layout.ticket(decision_id)
+        stored, ticket = await self.find(decision_id, urgent=True)
+        if ticket.filing and ticket.filing.member == filing.member:
+            freed = op.put(key, codec.encode(Ticket(filing.held)), filing.lifetime)
+            await self._store.run([op.require_value(key, stored), freed], urgent=True)
+
+    async def secure(self, decision_id: str, stored: bytes | None) -> bool:
+        """Make sure that answers held by an earlier call, which may have failed halfway, are durable."""
+        return await self._store.run([op.require_value(layout.ticket(decision_id), stored)], durable=True) is not None
 
     async def hold(self, decision_id: str, stored: bytes | None, ticket: Ticket, held: Held, seconds: float) -> bool:
         """Keep an answer for a decision that may yet come. False if the ticket changed meanwhile."""

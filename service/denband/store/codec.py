@@ -22,6 +22,10 @@ _MAGIC = b"db"
 T = TypeVar("T")
 
 
+class NewerFormatError(UnreadableStateError):
+    """Not damage: a newer denband wrote it."""
+
+
 def encode(record: object) -> bytes:
     body = _encoder.encode(record)
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32(body)) + body
@@ -32,7 +36,7 @@ def decode(stored: bytes, kind: type[T]) -> T:
         raise UnreadableStateError("stored state is damaged: it is not a denband record")
     _, version, checksum = _HEADER.unpack_from(stored)
     if version > FORMAT_VERSION:
-        raise UnreadableStateError(
+        raise NewerFormatError(
             f"stored state has format version {version}, and this denband reads up to version {FORMAT_VERSION}: upgrade"
         )
     body = stored[_HEADER.size :]

@@ -37,7 +37,11 @@ class Lane:
         self._stalled = False
 
     def submit(
-        self, operations: Sequence[Operation], urgent: bool, durable: bool, future: asyncio.Future[Outcome] | None = None
+        self,
+        operations: Sequence[Operation],
+        urgent: bool,
+        durable: bool,
+        future: asyncio.Future[Outcome] | None = None,
     ) -> asyncio.Future[Outcome]:
         batch = self._next
         if future is None:

@@ -1,12 +1,28 @@
 """Chooses the adapter."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from pathlib import Path
+from typing import TypeVar
 
 from denband.store.interface import Store
 from denband.store.redis import RedisStore
 from denband.store.sqlite import SQLiteStore
 
+T = TypeVar("T")
+
 
 def open_store(redis_url: str | None, data_dir: Path, patience: float) -> Store:
     """`patience` is how many seconds an urgent transaction waits for Redis."""
     return RedisStore(redis_url, patience) if redis_url else SQLiteStore(data_dir)
+
+
+def with_store(redis_url: str | None, data_dir: Path, job: Callable[[Store], Awaitable[T]]) -> T:
+    """Run one job on a store, from code that has no event loop."""
+
+    async def run() -> T:
+        async with aclosing(open_store(redis_url, data_dir, patience=1)) as store:
+            return await job(store)
+
+    return asyncio.run(run())

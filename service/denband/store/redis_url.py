@@ -27,7 +27,7 @@ _EXPECTED = (
     " redis+sentinel://host:port,host:port/name[/db], with rediss for TLS and any /?#@ in a password %-escaped"
 )
 # A transaction whose reply was lost may have run, so nothing is retried. The adapter keeps its own time limit.
-_FIXED = {
+_FIXED: dict[str, Any] = {
     "protocol": 2,
     "socket_timeout": None,
     "retry_on_timeout": False,
@@ -78,7 +78,8 @@ class RedisUrl:
         return cls(addresses, options, replicas, name, sentinel_login)
 
     def pool(self, address: Address | None) -> ConnectionPool:
-        return ConnectionPool(**self.options, **({"host": address[0], "port": address[1]} if address else {}))
+        place: dict[str, Any] = {"host": address[0], "port": address[1]} if address else {}
+        return ConnectionPool(**self.options, **place)
 
     def sentinel_pool(self) -> SentinelConnectionPool:
         options = dict(self.options)

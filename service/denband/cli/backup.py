@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import click
+
+from denband.cli import _options
+
+
+@click.command("backup")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@_options.redis_url
+@_options.data_dir
+@_options.as_json
+def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) -> None:
+    """Copy all state to FILE, while the service runs.
+
+    It reads the store directly, so give it the --redis-url or --data-dir that `serve` has.
+    """
+    import os
+    from contextlib import suppress
+    from tempfile import mkstemp
+
+    from msgspec import json
+
+    from denband.serving.backing_up import back_up
+    from denband.store.opening import with_store
+    from denband.store.sqlite import FILE_NAME
+
+    if not (redis_url or (data_dir / FILE_NAME).exists()):
+        raise click.ClickException(f"{data_dir} holds no denband state: give --data-dir or --redis-url")
+    try:
+        # Only its owner can read it, and it takes FILE's place only once it is whole and on disk.
+        descriptor, draft = mkstemp(dir=file.parent, prefix=f".{file.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as opened:
+                contents = with_store(redis_url, data_dir, lambda store: back_up(store, opened))
+                opened.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(file)
+        finally:
+            with suppress(FileNotFoundError):
+                Path(draft).unlink()
+    except OSError as error:
+        raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
+    click.echo(json.encode(contents) if as_json else f"Wrote {contents} to {file}.")
+    if contents.left_out:
+        raise click.ClickException(f"{len(contents.left_out)} damaged group(s) were left out: repair them first")
