@@ -1,21 +1,25 @@
 """Real servers on loopback, each ended by its own process id."""
 
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
+import psutil
 import redis
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that outgoing connections use, so that it is still free when a killed server returns."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)))
+            return probe.getsockname()[1]
 
 
 def eventually(check, seconds=20):
@@ -34,9 +38,14 @@ class Process:
         self.command, self.log, self.env = [str(part) for part in command], log, env
 
     def start(self):
+        return self.launch().ready()
+
+    def launch(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self.env, start_new_session=True)
+        return self
 
+    def ready(self):
         def answers():
             assert self.process.poll() is None, self.log.read_text()
             return self.is_ready()
@@ -56,8 +65,20 @@ class Process:
             self.send(number)
         return self.process.wait(30)
 
+    @contextmanager
+    def paused(self):
+        self.send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.send(signal.SIGCONT)
+
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.stop()
+            raise
 
     def __exit__(self, *_):
         self.stop()
@@ -73,9 +94,13 @@ class RedisServer(Process):
     def client(self):
         return redis.Redis(port=self.port, host="127.0.0.1", retry=None)
 
+    def call(self, *command):
+        with self.client() as client:
+            return client.execute_command(*command)
+
     def is_ready(self):
-        with suppress(redis.RedisError), self.client() as client:
-            return client.ping()
+        with suppress(redis.RedisError):
+            return self.call("PING")
 
 
 class Replica(Process):
@@ -90,6 +115,10 @@ class Replica(Process):
         env = inherited | {"DENBAND_STORE_PATIENCE_MS": "2000"} | variables
         command = [sys.executable, "-m", "denband", "serve", "--port", self.port, "--workers", workers, *store]
         super().__init__(command, directory / f"denband-{self.port}.log", env)
+
+    def workers(self):
+        main = psutil.Process(self.process.pid)
+        return [child for child in main.children() if "spawn_main" in " ".join(child.cmdline())] or [main]
 
     def http(self, **options):
         return httpx.Client(base_url=self.url, timeout=30, trust_env=False, **options)

@@ -1,0 +1,94 @@
+"""Redis Cluster and Sentinel, made of real servers on loopback."""
+
+from contextlib import ExitStack, contextmanager, suppress
+
+import redis
+
+from tests.support.processes import RedisServer, eventually, free_port
+
+SLOTS = 16_384
+QUICK_SYNC = ("--repl-diskless-sync-delay", 0)
+
+
+def _server(directory, name, *options):
+    (directory / name).mkdir()
+    return RedisServer(directory / name, *QUICK_SYNC, *options)
+
+
+class Cluster:
+    def __init__(self, nodes):
+        self.nodes, self.url = nodes, nodes[0].url
+        self.ids = {node: node.call("CLUSTER", "MYID") for node in nodes}
+
+    def owner(self, slot):
+        ranges = next(node for node in self.nodes if node.is_ready()).call("CLUSTER", "SLOTS")
+        port = next(primary[1] for first, last, primary, *_ in ranges if first <= slot <= last)
+        return next(node for node in self.nodes if node.port == port)
+
+    def move(self, slot):
+        """Hand a slot to the next shard a few keys at a time, as `redis-cli --cluster reshard` does."""
+        source = self.owner(slot)
+        target = self.nodes[(self.nodes.index(source) + 1) % len(self.nodes)]
+        target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", self.ids[source])
+        source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", self.ids[target])
+        while keys := source.call("CLUSTER", "GETKEYSINSLOT", slot, 3):
+            source.call("MIGRATE", "127.0.0.1", target.port, "", 0, 10_000, "KEYS", *keys)
+        for node in dict.fromkeys((target, source, *self.nodes)):
+            node.call("CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
+
+
+@contextmanager
+def cluster(directory, shards=3, replicas=False, node_timeout=15_000):
+    with ExitStack() as stack:
+        buses = [free_port() for _ in range(shards * (1 + replicas))]
+        options = "--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout, "--cluster-port"
+        nodes = [stack.enter_context(_server(directory, f"node-{bus}", *options, bus)) for bus in buses]
+        made = Cluster(nodes)
+        for index, node in enumerate(nodes[:shards]):
+            node.call("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+            node.call("CLUSTER", "ADDSLOTSRANGE", SLOTS * index // shards, SLOTS * (index + 1) // shards - 1)
+        for index, node in enumerate(nodes):
+            for other, bus in zip(nodes[:index], buses, strict=False):
+                node.call("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+        eventually(lambda: all(b"cluster_state:ok" in node.call("CLUSTER", "INFO") for node in nodes))
+        for primary, replica in zip(nodes, nodes[shards:], strict=False):
+            replica.call("CLUSTER", "REPLICATE", made.ids[primary])
+        if replicas:
+            eventually(lambda: all(map(_in_step, nodes[shards:])))
+            eventually(lambda: all(len(each) == 4 for node in nodes for each in node.call("CLUSTER", "SLOTS")))
+        yield made
+
+
+class Sentinel(RedisServer):
+    """Watches a primary that has one replica."""
+
+    def __init__(self, directory, primary, replica):
+        super().__init__(directory)
+        self.primary, self.replica = primary, replica
+        # The first address is dead, as a sentinel may be.
+        self.url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{self.port}/shop/1"
+        settings = directory / "sentinel.conf"
+        settings.write_text(
+            f"bind 127.0.0.1\nport {self.port}\nsentinel monitor shop 127.0.0.1 {primary.port} 1\n"
+            "sentinel down-after-milliseconds shop 2000\nsentinel failover-timeout shop 5000\n"
+        )
+        self.command = ["redis-server", str(settings), "--sentinel"]
+
+    def is_ready(self):
+        with suppress(redis.RedisError), self.client() as client:
+            return any(each["master-link-status"] == "ok" for each in client.sentinel_slaves("shop"))
+
+
+@contextmanager
+def sentinel(directory):
+    with (
+        _server(directory, "primary") as primary,
+        _server(directory, "replica", "--replicaof", "127.0.0.1", primary.port) as replica,
+    ):
+        eventually(lambda: _in_step(replica))
+        with Sentinel(directory, primary, replica) as watching:
+            yield watching
+
+
+def _in_step(replica):
+    return replica.call("INFO").get("master_link_status") == "up"
