@@ -18,6 +18,6 @@ RUN python -c "from denband.serving.warming import warm_up; warm_up()"
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --start-period=120s --interval=10s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=3)"]
+    CMD python -c "import httpx; httpx.get('http://127.0.0.1:${DENBAND_PORT:-8000}/readyz', trust_env=False).raise_for_status()"
 ENTRYPOINT ["denband"]
 CMD ["serve"]

@@ -58,13 +58,11 @@ class Lifts:
         reports = {}
         for placement, summaries in shadowed.items():
             total = Tally()
-            # One damaged record costs its own placement's series, and no others.
-            with suppress(UnreadableStateError):
-                for start in range(0, len(summaries), GROUPS_AT_ONCE):
-                    tallies = await self._service.inspector.tallies(summaries[start : start + GROUPS_AT_ONCE])
-                    total = Tally.merged([total, *(tally for _, tally in tallies)])
-                if summaries:
-                    reports[placement] = report(total, time.time())
+            for start in range(0, len(summaries), GROUPS_AT_ONCE):
+                tallies = await self._service.inspector.tallies(summaries[start : start + GROUPS_AT_ONCE])
+                total = Tally.merged([total, *(tally for _, tally in tallies)])
+            if summaries:
+                reports[placement] = report(total, time.time())
         return reports
 
     async def _merge_and_share(self, shadowed: Census) -> None:

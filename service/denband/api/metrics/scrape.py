@@ -17,7 +17,7 @@ from denband.api.metrics.lifts import Lifts, lift_families
 from denband.api.metrics.roster import take_census
 from denband.api.metrics.traffic import Traffic
 from denband.api.openapi import described
-from denband.errors import UnavailableError
+from denband.errors import DenbandError
 from denband.serving.service import Service
 
 # Well inside Prometheus's own limit of ten seconds.
@@ -53,7 +53,7 @@ class Scraper:
 
     async def _stored(self) -> Iterable[Metric] | None:
         """Nothing without the store: one worker's last reading may be below another's, and would count as a reset."""
-        with suppress(UnavailableError, TimeoutError):
+        with suppress(DenbandError, TimeoutError):
             async with asyncio.timeout(STORE_SECONDS):
                 census, roster = await take_census(self._service)
                 reports = await self._lifts.reports(census)

@@ -21,7 +21,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from denband.api.access import SERVING_PATHS
 from denband.serving.placements import UNKNOWN
-from denband.serving.service import Service
+from denband.serving.service import RISKS, Service
 
 FOLD_SECONDS = 0.5
 # A worker that has been silent for this long no longer speaks for the learner.
@@ -33,7 +33,6 @@ ROUTES = (*sorted(SERVING_PATHS), "other")
 FAILURE_CODES = (500, 503)
 DECISION_OUTCOMES = ("live", "shadow", "unrecorded", "repeated")
 FEEDBACK_STATUSES = ("accepted", "duplicate", "held", "late", "unknown")
-STORE_RISKS = ("eviction", "no_persistence")
 
 Key = TypeVar("Key")
 Number = TypeVar("Number", int, float)
@@ -104,7 +103,7 @@ class Traffic:
             max((each.learner_lag for each in workers if time.time() - each.time < SILENT_SECONDS), default=0),
         )
         risks = GaugeMetricFamily("denband_store_risk", "1 if the store could lose state this way.", labels=["risk"])
-        for risk in sorted({*STORE_RISKS, *service.store_risks}):
+        for risk in RISKS:
             risks.add_metric([risk], risk in service.store_risks)
         yield risks
 

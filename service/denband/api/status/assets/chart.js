@@ -29,7 +29,7 @@ export function drawChart(parent, group) {
   const line = points.map((point) => `${x((point.start + point.end) / 2)},${y(point.mean)}`);
   const outline = [`${left},${y(points[0].mean)}`, ...line, `${right},${y(points.at(-1).mean)}`].join(" ");
   const clock = clockFor(last - first);
-  const labels = Math.max(1, Math.floor((right - left) / LABEL_PIXELS));
+  const labels = Math.max(1, Math.floor(Math.min((right - left) / LABEL_PIXELS, (last - first) / 1000)));
 
   show(parent,
     svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": "Mean reward over time" },

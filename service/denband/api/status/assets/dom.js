@@ -39,7 +39,7 @@ export const percent = formatter({ style: "percent", maximumFractionDigits: 0 })
 export const amount = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 const TWO_DIGITS = { minimumSignificantDigits: 2, maximumSignificantDigits: 2 };
 export const signed = formatter({ notation: "compact", signDisplay: "exceptZero", ...TWO_DIGITS });
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, noun, format = count) => `${format(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
 

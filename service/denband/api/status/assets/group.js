@@ -11,11 +11,12 @@ const meanReward = (group) => (group.mean_reward === null ? "–" : amount(group
 export function groupLink(group, href, current) {
   const last = group.change_points.at(-1);
   const news = group.damage ? "stopped learning" : last ? `changed ${ago(last.time)}` : "no change";
+  const decisions = plural(group.decisions, "decision", amount);
   return html("li", {},
     html("a", { href, "aria-current": current },
       html("bdi", { class: "name" }, group.group),
       html("span", { class: "number", title: "Mean reward" }, meanReward(group)),
-      html("span", { class: `small ${group.damage ? "bad" : "muted"}` }, `${amount(group.decisions)} decisions · ${news}`),
+      html("span", { class: `small ${group.damage ? "bad" : "muted"}` }, `${decisions} · ${news}`),
     ),
   );
 }

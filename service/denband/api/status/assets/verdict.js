@@ -9,11 +9,14 @@ const HEADLINES = {
   unsupported: ["These logs cannot tell", "unsure"],
 };
 
+const prose = (text) =>
+  html("p", { class: "muted" }, text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part)));
+
 export function verdict(report, settings) {
   if (!report.decisions) {
-    return html("p", { class: "muted" },
-      "No shadow verdict yet. Send your existing ranker's choice as ", html("code", {}, "logged"),
-      " with each request, and this will say whether the bandit would do better.",
+    return prose(
+      "No shadow verdict yet. Send your existing ranker's choice as `logged` with each request, " +
+        "and this will say whether the bandit would do better.",
     );
   }
   const [headline, tone] = HEADLINES[report.verdict];
@@ -28,7 +31,7 @@ export function verdict(report, settings) {
     html("div", {},
       html("p", { class: "eyebrow" }, "Shadow verdict"),
       html("h2", { class: `title ${tone}` }, headline),
-      html("p", { class: "muted" }, report.reason),
+      prose(report.reason),
       html("dl", { class: "figures" },
         report.logged && figure("Existing ranker", amount(report.logged.value)),
         report.live && figure("Bandit, live", amount(report.live.value)),

@@ -1,0 +1,100 @@
+# A replica's own series are summed. Series from the store are the same on every replica, so they take the maximum.
+groups:
+  - name: denband
+    rules:
+      # Clicks are rare, so silence counts only where the last day's rate promised 20 rewards, or traffic is heavy.
+      - alert: DenbandRewardFeedStopped
+        expr: |
+          sum by (job, placement) (increase(denband_decisions_total{outcome=~"live|shadow"}[15m]))
+          * clamp_min(
+              sum by (job, placement) (increase(denband_feedback_total{status="accepted"}[1d]))
+              / sum by (job, placement) (increase(denband_decisions_total{outcome=~"live|shadow"}[1d])),
+              0.001
+            ) >= 20
+          unless sum by (job, placement) (increase(denband_feedback_total{status="accepted"}[15m])) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.placement }} makes decisions, but has had no reward for 15 minutes."
+          action: Check whatever sends /feedback. Until it is back, set missing_reward to null so that silence is not learned.
+
+      - alert: DenbandLearnerBehind
+        expr: denband_learner_lag_seconds > 60 and denband_store_up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The learner on {{ $labels.instance }} is more than a minute behind."
+          action: Add workers or replicas, and check the store's latency. Rewards are kept, and will be learned.
+
+      - alert: DenbandStoreUnreachable
+        expr: denband_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its store, so it records nothing and refuses rewards."
+          action: Restore Redis or the path to it. The service recovers by itself.
+
+      - alert: DenbandManyGroupsChanging
+        expr: |
+          max by (job, placement) (denband_recently_changed_groups) >= 5
+          and max by (job, placement) (denband_recently_changed_groups / denband_groups) >= 0.3
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} groups of {{ $labels.placement }} announced a change within 15 minutes."
+          action: Look for a common cause, such as a release, a sale or broken tracking. The status page shows what moved.
+
+      - alert: DenbandBanditWorse
+        expr: |
+          max by (job, placement) (denband_shadow_verdict{period="recent", verdict="worse"}) == 1
+          or max by (job, placement) (denband_rollout_lift{period="recent", bound="high"}) < 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The bandit earns less than the existing ranker on {{ $labels.placement }}."
+          action: Set the placement's rollout to 0, then read its report for the groups that lose.
+
+      - alert: DenbandSlowRecommendations
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, instance, le) (rate(denband_request_duration_seconds_bucket{route="/recommend"}[5m]))
+          ) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than 1% of recommendations on {{ $labels.instance }} take over 100 ms."
+          action: Check its processor and the store's latency. Add workers, or register items to shrink requests.
+
+      - alert: DenbandFailingRequests
+        expr: |
+          sum by (job, instance) (rate(denband_requests_total{code=~"5..", route!="other"}[5m]))
+          / sum by (job, instance) (rate(denband_requests_total{route!="other"}[5m])) > 0.01
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "More than 1% of requests fail on {{ $labels.instance }}."
+          action: A 503 is overload, or a store that is full or failing. For a 500, read the service's log.
+
+      - alert: DenbandStoreAtRisk
+        expr: max by (job, risk) (denband_store_risk) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Redis could lose what was learned: {{ $labels.risk }}."
+          action: Set appendonly yes and maxmemory-policy noeviction.
+
+      - alert: DenbandGroupsDamaged
+        expr: max by (job, placement) (denband_damaged_groups) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.placement }} has groups that stopped learning, since their state is unreadable."
+          action: The log names them and the cause. Restore a backup, or forget them with DELETE /groups/{group}.
+
+      - alert: DenbandDown
+        expr: up{job="denband"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          action: Check that it runs, and that Prometheus has its read key.
