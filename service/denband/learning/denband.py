@@ -160,7 +160,9 @@ class DenBand(LinearPolicy):
         allowance = np.inf if self._discrete else ensemble.tolerance + GATE * self.noise
         error = leverage = 0.0
         for expert, (share, slack, mean, _, own_leverage) in zip(self._experts, verdicts, strict=True):
-            if slack >= 0 and abs(target - mean) <= ensemble.radius * sqrt(own_leverage) + allowance:
+            # An expert that knows less of this row than one reward would tell it cannot judge an outlier.
+            plausible = own_leverage > 1 or abs(target - mean) <= ensemble.radius * sqrt(own_leverage) + allowance
+            if slack >= 0 and plausible:
                 expert.model.learn(row, target)
             expert.auditor.learn(row, target)
             expert.share += (share - expert.share) / SHARE_MEMORY

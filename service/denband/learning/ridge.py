@@ -124,4 +124,4 @@ def _learn(
 def leverages(rows: Floats, inverse: Floats) -> Floats:
     """xᵀ·inverse·x for each row, and for each matrix if there is a stack of them."""
     squares: Floats = np.vecdot(rows @ inverse, rows)
-    return np.maximum(squares, 0, out=squares)
+    return np.maximum(squares, 0)

@@ -1,0 +1,1 @@
+"""The rivals that experiments compare the policies with. None of them is served."""
