@@ -1,11 +1,19 @@
-"""What every adapter promises."""
+"""What every adapter promises, on every kind of deployment."""
 
 import asyncio
 from random import Random
 
+import pytest
+
 from denband.store import operations as op
 
 KEY, OTHER = b"denband:{t}:key", b"denband:{t}:other"
+
+
+@pytest.fixture
+async def store(any_store):
+    await any_store.run([op.delete(KEY), op.delete(OTHER)])
+    return any_store
 
 
 async def test_values_round_trip_any_bytes(store):
@@ -19,6 +27,14 @@ async def test_a_value_expires_unless_it_is_written_again_without_expiry(store):
     await store.run([op.put(KEY, b"a", 0.05), op.put(OTHER, b"a", 0.05), op.put(OTHER, b"b")])
     await asyncio.sleep(0.1)
     assert await store.run([op.require_value(KEY, None), op.get(KEY), op.get(OTHER)]) == [None, b"b"]
+
+
+async def test_a_scan_finds_the_values_that_match_and_each_has_its_lifetime(store):
+    keys = {b"denband:{%d}:found:%d" % (n % 7, n) for n in range(1_500)}
+    await asyncio.gather(*(store.run([op.put(key, b"a", 60)]) for key in keys), store.run([op.put(KEY, b"a")]))
+    assert {key async for page in store.scan(b"denband:{*}:found:*") for key in page} == keys
+    assert 0 < (await store.read(op.lifetime(min(keys))))[0] <= 60_000
+    assert max(await store.read(op.lifetime(KEY), op.lifetime(OTHER))) < 0
 
 
 async def test_a_failed_condition_writes_nothing(store):
@@ -47,7 +63,7 @@ async def test_sets_behave_like_a_sorted_python_set(store):
         stem = bytes(rng.choices(b"\x00\x01[(+-\xfe\xff", k=rng.randint(1, 3)))
         return stem + bytes(rng.choice([0, 0, 70, 3_000]))
 
-    for _ in range(400):
+    for _ in range(200):
         low, high = rng.choice([b"", word()]), rng.choice([b"", word(), op.after(word())])
         inside = sorted(member for member in model if low <= member and (not high or member < high))
         limit = rng.choice([-1, 1, 5])

@@ -1,5 +1,6 @@
 """Redis Cluster and Sentinel, made of real servers on loopback."""
 
+import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 import redis
@@ -35,6 +36,26 @@ class Cluster:
             source.call("MIGRATE", "127.0.0.1", target.port, "", 0, 10_000, "KEYS", *keys)
         for node in dict.fromkeys((target, source, *self.nodes)):
             node.call("CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
+
+    @contextmanager
+    def resharding(self, slots):
+        """Keeps moving these slots from shard to shard."""
+        stopping = threading.Event()
+
+        def move():
+            while True:
+                for slot in slots:
+                    self.move(slot)
+                if stopping.wait(0.02):
+                    return
+
+        mover = threading.Thread(target=move)
+        mover.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            mover.join()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from denband.store.lane import Lane, Results
 from denband.store.operations import Operation, Outcome
 from denband.store.redis_cluster import Cluster
 from denband.store.redis_node import Batch, Node
-from denband.store.redis_url import RedisUrl
+from denband.store.redis_url import Address, RedisUrl
 
 SCAN_KEYS = 1_000
 
@@ -18,12 +18,13 @@ SCAN_KEYS = 1_000
 class Deployment:
     """Whatever is behind a URL. Whether that is a cluster is asked once it first answers."""
 
-    def __init__(self, url: RedisUrl, patience: float, replicas: int) -> None:
+    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
         pool = url.sentinel_pool() if url.sentinel_name else url.pool(next(iter(url.addresses), None))
         self._node = Node(url, pool, replicas)
         self._lane = Lane(self._execute, patience)
-        self._cluster = Cluster(url, patience, replicas)
-        self._clustered: bool | None = False if url.sentinel_name else len(url.addresses) > 1 or None
+        self._cluster = Cluster(url, known, patience, replicas)
+        self._known = known
+        self._clustered: bool | None = False if url.sentinel_name else None
 
     def lane(self, operations: Sequence[Operation]) -> Lane:
         return self._cluster.lane(operations) if self._clustered else self._lane
@@ -37,7 +38,9 @@ class Deployment:
         await self._node.aclose()
 
     async def _is_clustered(self) -> bool:
-        if self._clustered is None:
+        if self._clustered is None and len(self._known) > 1:
+            self._clustered = True
+        elif self._clustered is None:
             alive, slots = await self._node.call(("PING",), ("CLUSTER", "SLOTS"))
             # A server that is busy refuses both, which says nothing about its kind.
             if isinstance(alive, ResponseError) and not isinstance(alive, NoPermissionError):
@@ -57,9 +60,11 @@ class Deployment:
 class RedisStore:
     def __init__(self, url: str, patience: float) -> None:
         parsed = RedisUrl.parse(url)
-        self._quick = Deployment(parsed, patience, 0)
+        # Shared, so that either way in outlives the node that the URL names.
+        known, replicas = list(parsed.addresses), parsed.wait_replicas
+        self._quick = Deployment(parsed, known, patience, 0)
         # Waiting for replicas blocks a connection, so it gets its own, where no page waits behind it.
-        self._durable = Deployment(parsed, patience, parsed.wait_replicas) if parsed.wait_replicas else self._quick
+        self._durable = Deployment(parsed, known, patience, replicas) if replicas else self._quick
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False

@@ -28,14 +28,14 @@ MOVING_POLL_SECONDS = 0.01
 
 
 class Cluster:
-    def __init__(self, url: RedisUrl, patience: float, replicas: int) -> None:
+    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
         self._url, self._patience, self._replicas = url, patience, replicas
         self._nodes: dict[Address, Node] = {}
         self._node_lanes: dict[Address, Lane] = {}
         self._seeking_lanes: dict[bytes, Lane] = {}
         self._routes: dict[bytes, Lane] = {}
         # Whom to ask for the map, the last that answered first.
-        self._known = list(url.addresses)
+        self._known = known
         self._ranges: list[tuple[int, int, Address]] = []
         self._mapped = 0.0
         self._mapping = asyncio.Lock()
@@ -117,7 +117,7 @@ class Cluster:
         async with self._mapping:
             if time.monotonic() - self._mapped < MAP_SECONDS:
                 return
-            for address in self._known:
+            for address in list(self._known):
                 with suppress(UnavailableError):
                     (ranges,) = await self._node(address).call(("CLUSTER", "SLOTS"), seconds=ASK_SECONDS)
                     if isinstance(ranges, list) and ranges:
@@ -131,4 +131,4 @@ class Cluster:
 
         self._ranges = [(first, last, address_of(primary)) for first, last, primary, *_ in ranges]
         members = [address_of(node) for _, _, *nodes in ranges for node in nodes]
-        self._known = list(dict.fromkeys([source, *members, *self._url.addresses]))
+        self._known[:] = dict.fromkeys([source, *members, *self._url.addresses])

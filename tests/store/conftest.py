@@ -1,0 +1,46 @@
+import shutil
+from contextlib import aclosing
+
+import pytest
+from redis.crc import key_slot
+
+from denband.store.opening import open_store
+from tests.support import topologies
+from tests.support.processes import RedisServer
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with topologies.cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def sentinel(tmp_path_factory):
+    with topologies.sentinel(tmp_path_factory.mktemp("sentinel")) as running:
+        yield running
+
+
+@pytest.fixture
+def valkey(tmp_path):
+    if not shutil.which("valkey-server"):
+        pytest.skip("valkey-server is not on PATH")
+    with RedisServer(tmp_path, program="valkey-server") as server:
+        yield server
+
+
+@pytest.fixture
+def moving_cluster(cluster):
+    with cluster.resharding([key_slot(b"{t}")]):
+        yield cluster
+
+
+@pytest.fixture(params=["sqlite", "own_redis", "valkey", "cluster", "moving_cluster", "sentinel"])
+def store_url(request):
+    return None if request.param == "sqlite" else request.getfixturevalue(request.param).url
+
+
+@pytest.fixture
+async def any_store(store_url, tmp_path):
+    async with aclosing(open_store(store_url, tmp_path, patience=5)) as store:
+        yield store
