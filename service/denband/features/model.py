@@ -29,8 +29,9 @@ from denband.learning.policy import MOST_CHANGE_POINTS, Floats, Policy, Ranker, 
 __all__ = ["Change", "Contribution", "Explanation", "Model", "Scorer", "Shift"]
 
 _NO_COLUMNS = Columns()
-# For `nbytes`: about how many matrices a policy keeps once it has learned a few rewards.
-_MATRICES = 48
+# For `nbytes`: about how many matrices are kept by a policy that does not say.
+_MATRICES = 16
+_CHANGE_BYTES = 500
 _OVERHEAD_BYTES = 4_000
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 
@@ -43,9 +44,8 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        matrices = min(_MATRICES, 4 + self.policy.learned)
-        tail = self._tail.nbytes if self._tail else 0
-        return _OVERHEAD_BYTES + 8 * matrices * (self._columns.width + 2) ** 2 + tail + 500 * len(self._changes)
+        policy = getattr(self.policy, "nbytes", 0) or 8 * _MATRICES * self._columns.width**2
+        return _OVERHEAD_BYTES + policy + (self._tail.nbytes if self._tail else 0) + _CHANGE_BYTES * len(self._changes)
 
     def learn(self, packed: Sequence[bytes], slots: Sequence[int], rewards: Sequence[float]) -> Floats:
         """Learn arms that were shown, in order. Returns what was predicted for each just before."""
@@ -112,7 +112,7 @@ class Model:
 
     def _scorer(self, ranker: Ranker, tail: Lookup) -> Scorer:
         policy = self.policy
-        bias = self._positions.bias(policy) if self._positions else None
+        bias = self._positions.bias(policy, self._blank()) if self._positions else None
         return Scorer(policy.name, ranker if policy.learned else None, policy.contextual, self._columns, tail, bias)
 
     def _plain_rows(self, arms: list[Stored], slots: Sequence[int]) -> Floats | None:
@@ -148,12 +148,13 @@ class Model:
     def _learn_crosses(self, shown: Shown, slot: int, reward: float) -> float:
         if self._tail is None:
             self._tail = Tail()
-            self._name(self._tail.hold_constant(self.policy), "constant")
+            self._tail.hold_constant(self.policy)
+            self._name(self._tail.constant_column, "constant")
         tail = self._tail
         rows, listed = self._columns.rows(1, shown.matrix)
-        crosses, offset, doubt = tail.meet(shown, listed, rows[0])
+        crosses, offset, _ = met = tail.meet(shown, listed, rows[0])
         predicted, exposure = self._teach(rows, offset, slot, reward)
-        deserving = tail.learn(crosses, reward, predicted, doubt, exposure)
+        deserving = tail.learn(met, reward, predicted, exposure, bare=shown.bare)
         self._note_changes()
         if deserving >= 0:
             column = tail.promote(int(crosses["entry"][deserving]), self.policy)
@@ -165,7 +166,7 @@ class Model:
         """Give the policy one reward. Returns its prediction and the slot's exposure."""
         exposure = 1.0
         if slot and self._positions:
-            offset, exposure = self._positions.place(self.policy, rows[0], offset, slot)
+            offset, exposure = self._positions.place(self.policy, rows[0], self._blank(), offset, slot)
         return self.policy.learn(rows, np.array((reward,)), np.array((offset,))).item(), exposure
 
     def _make_room_for_list(self, features: object) -> None:
@@ -173,6 +174,13 @@ class Model:
             start, length = self._columns.width, len(features) // 4
             self.policy.grow(start + length)
             self._columns = Columns(start + length, start, length)
+
+    def _blank(self) -> Floats:
+        """The row of an arm with no features."""
+        row = np.zeros(self._columns.width)
+        if self._tail:
+            row[self._tail.constant_column] = 1
+        return row
 
     def _name(self, column: int, name: str) -> None:
         """Name a column that the policy has just gained, or has given to another feature."""
@@ -196,7 +204,11 @@ class Model:
             self._tail.forget()
 
     def _contributions(self, row: Floats, packed: bytes) -> list[Contribution]:
-        found = weightiest(row * self.policy.weights()[0], lambda columns: map(self._name_of, columns))
+        blank = self._blank()
+        found = weightiest((row - blank) * self.policy.weights()[0], lambda columns: map(self._name_of, columns))
+        # A policy may have an intercept of its own, so the constant is read from a blank row's score.
+        if constant := self.policy.score(blank[None])[0].item():
+            found.append(Contribution("constant", constant))
         if self._tail:
             shown = Shown(read(packed))
             found += weightiest_in_tail(shown, self._tail.lookup(), self._columns.rows(1, shown.matrix)[1])

@@ -43,14 +43,18 @@ class Step(Struct):
     count: int = 0
     used_at: int = 0
 
-    def review(self, appeal: float, weight: float, variance: float) -> None:
+    def review(self, appeal: float, base: float, weight: float, variance: float) -> None:
         """Move some of the shift into the exposure, leaving the usual arm's expected reward as it was."""
         self.appeal += (appeal - self.appeal) * max(REVIEW_EVERY / self.count, RATE)
         if variance < (KNOWN * self.appeal) ** 2:
-            exposure = self.exposure + RATE * (weight - self.rebate) / self.appeal
+            exposure = self.exposure + RATE * self.shift(base, weight) / self.appeal
             exposure = min(max(exposure, LEAST_EXPOSURE), MOST_EXPOSURE)
-            self.rebate += (exposure - self.exposure) * self.appeal
+            self.rebate += (exposure - self.exposure) * (self.appeal - base)
             self.exposure = exposure
+
+    def shift(self, base: float, weight: float) -> float:
+        """`base` is the reward of an arm with no features, which the policy does not scale by exposure."""
+        return weight - self.rebate + (1 - self.exposure) * base
 
     def doubt(self, variance: float) -> float:
         """How far the step may have misled about an arm. It counts for less once it is slight beside its reward."""
@@ -84,24 +88,28 @@ class Positions(Struct):
             policy.grow(policy.width + 1)
         return added
 
-    def place(self, policy: Policy, row: Floats, offset: float, slot: int) -> tuple[float, float]:
-        """Turn a first-slot row into this slot's, in place. Returns its offset and the slot's exposure."""
+    def place(self, policy: Policy, row: Floats, blank: Floats, offset: float, slot: int) -> tuple[float, float]:
+        """Turn a first-slot row into this slot's, in place. Returns its offset and the slot's exposure.
+
+        `blank` is the row of an arm with no features.
+        """
         above = self.steps[: bisect_right(STEPS, slot)]
         step, columns = above[-1], [step.column for step in above]
         step.count, step.used_at = step.count + 1, policy.learned
         if not step.count % REVIEW_EVERY:
             means, variances = policy.weights()
-            step.review(float(row @ means) + offset, float(means[columns].sum()), float(variances[columns].sum()))
-        row *= step.exposure
+            appeal, base = policy.score(np.array([row, blank]))[0].tolist()
+            step.review(appeal + offset, base, float(means[columns].sum()), float(variances[columns].sum()))
+        row += (step.exposure - 1) * (row - blank)
         row[columns] = 1
         return step.exposure * offset - step.rebate, step.exposure
 
-    def bias(self, policy: Policy) -> Bias:
+    def bias(self, policy: Policy, blank: Floats) -> Bias:
         means, variances = (weights.tolist() for weights in policy.weights())
-        lines, shift, doubt = [], 0.0, 0.0
+        lines, base, weight, doubt = [], policy.score(blank[None])[0].item(), 0.0, 0.0
         for step in self.steps:
-            shift += means[step.column]
-            lines.append((step.exposure, shift - step.rebate))
+            weight += means[step.column]
+            lines.append((step.exposure, step.shift(base, weight)))
             if policy.learned - step.used_at < IN_USE_FOR:
                 doubt = max(doubt, step.doubt(variances[step.column]))
         return Bias(lines, SHUFFLE * doubt, policy.learned)

@@ -13,10 +13,11 @@ from denband.features.vectors import stacked
 
 
 class Shown:
-    __slots__ = ("_stored", "ids", "matrix", "numbers", "terms")
+    __slots__ = ("_stored", "bare", "ids", "matrix", "numbers", "terms")
 
     def __init__(self, stored: Stored) -> None:
         self._stored = arm, features, context = stored
+        self.bare = features is None
         self.ids = msgspec.json.encode((arm,))
         objects = json_of(context) if isinstance(features, bytes) else b"%b,%b" % (json_of(context), json_of(features))
         # Magnitudes were checked on the way in, and respelling a number at the limit may have moved its last bit.

@@ -21,14 +21,24 @@ from denband.learning.policy import Floats, Policy, State
 CORE_WIDTH = 32
 # A cross takes another's column only when it is this many times as useful.
 DISPLACEMENT = 3.0
-# In rewards learned.
-HEAT_HALF_LIFE = 2_000
-EVIDENCE_HALF_LIFE = 50_000
+# Time is counted in rewards times their `signal`, which for rare clicks is about the number of clicks.
+HEAT_HALF_LIFE = 1_000
+EVIDENCE_HALF_LIFE = 5_000
+# No cross gets a column before this time, or before its data outweigh its prior this many times. Sooner, the policy
+# would inherit a prior that is only a guess. A bare id waits less, as nothing else can show that its rate has changed.
+FIRST_PROMOTION = 20
+LEAST_USEFULNESS = 8.0
+LEAST_USEFULNESS_IF_BARE = 0.5
+# In rewards.
 LONGEST_BETWEEN_SWEEPS = 512
 # The part of the evidence that outlives an announced change.
 KEPT_AFTER_CHANGE = 0.3
 # A field's first guess at its prior counts as this many members.
 GUESS_WEIGHT = 1.0
+
+
+# An arm's crosses, and the mean and relative variance that the tail adds to its prediction.
+Met = tuple[Records, float, float]
 
 
 class Lookup(NamedTuple):
@@ -62,6 +72,10 @@ class Tail:
     def nbytes(self) -> int:
         return self._table.nbytes + self._sightings.nbytes
 
+    @property
+    def constant_column(self) -> int:
+        return int(self._table.beliefs["column"][0])
+
     def lookup(self) -> Lookup:
         """A view, which the next reward changes."""
         return Lookup(self._table.beliefs, self._table.index, self._rewards.signal, self._rewards.variance)
@@ -70,8 +84,8 @@ class Tail:
         beliefs = self._table.used()[0].copy()
         return self.lookup()._replace(beliefs=beliefs, slots=self._table.index.copy())
 
-    def meet(self, shown: Shown, listed: bool, row: Floats) -> tuple[Records, float, float]:
-        """Take note of an arm, and fill in its row. Returns its crosses, and the tail's mean and relative variance."""
+    def meet(self, shown: Shown, listed: bool, row: Floats) -> Met:
+        """Take note of an arm, and fill in its row."""
         table, prior, now = self._table, self._rewards.signal, self._rewards.count
         arm, entries = (shown.terms, shown.numbers, shown.ids), (table.beliefs, table.history, table.index)
         crosses, mean, variance, needed = meet(*arm, listed, *entries, self._sightings, prior, now, row)
@@ -80,22 +94,25 @@ class Tail:
             return self.meet(shown, listed, row)
         return crosses, mean, variance
 
-    def learn(self, crosses: Records, reward: float, predicted: float, doubt: float, exposure: float) -> int:
+    def learn(self, met: Met, reward: float, predicted: float, exposure: float, *, bare: bool) -> int:
         """Returns the cross that should now get a column, or -1."""
         rewards, table = self._rewards, self._table
+        crosses, _, doubt = met
         doubt *= exposure * exposure
         error = rewards.observe(reward, predicted, doubt * rewards.spread_squared)
-        return update(crosses, table.beliefs, table.history, exposure, error, doubt, rewards.noise, self._bar)
+        noise, bar = rewards.noise, np.inf
+        if rewards.count * rewards.signal > FIRST_PROMOTION:
+            bar = max(self._bar, noise * (LEAST_USEFULNESS_IF_BARE if bare else LEAST_USEFULNESS))
+        return update(crosses, table.beliefs, table.history, exposure, error, doubt, noise, bar)
 
-    def hold_constant(self, policy: Policy) -> int:
-        """Give the constant a column of its own for good, under the policy's prior. Returns the column."""
+    def hold_constant(self, policy: Policy) -> None:
+        """Make the constant the first entry, with a column of its own for good, under the policy's prior."""
         table, column = self._table, policy.width
         policy.grow(column + 1)
         table.reserve(1)
         entry = enter(table.beliefs, table.history, table.index, np.uint64(mix(CONSTANT_KEY, CONSTANT_KEY)))
         table.beliefs["column"][entry] = column
         self._held += 1
-        return column
 
     def promote(self, entry: int, policy: Policy) -> int:
         """Hand a cross to the policy, in a new column or in that of the least useful. Returns the column."""
@@ -130,10 +147,11 @@ class Tail:
             return
         self._swept_at += elapsed
         beliefs, history = self._table.used()
-        history["heat"] *= 0.5 ** (elapsed / HEAT_HALF_LIFE)
+        time = elapsed * self._rewards.signal
+        history["heat"] *= 0.5 ** (full + time / HEAT_HALF_LIFE)
         self._read_weights(policy)
         self._learn_priors()
-        self._discount(0.5 ** (elapsed / EVIDENCE_HALF_LIFE))
+        self._discount(0.5 ** (time / EVIDENCE_HALF_LIFE))
         if full:
             kept = beliefs["column"] >= 0
             kept[np.argsort(history["heat"], kind="stable")[CAPACITY // 4 :]] = True

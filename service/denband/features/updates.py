@@ -15,7 +15,7 @@ from denband.learning.policy import Floats
 # A category's first values are admitted at once. Later ones must be seen twice, which a visit id never is.
 FREELY_ADMITTED = 32
 SIGHTINGS = 4_096
-# Recent sightings before a cross may have a column. One with a number waits for the number's scale to settle.
+# Recent sightings before a cross may have a column. One with a number waits longer, for the number's scale to settle.
 LEAST_HEAT = 4
 
 

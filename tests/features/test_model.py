@@ -1,0 +1,178 @@
+import os
+import subprocess
+import sys
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from denband.features.model import Model, Scorer
+from denband.features.offer import Candidate, Offer
+from denband.features.table import CAPACITY
+from denband.features.tail import CORE_WIDTH
+from denband.learning.bandit import Bandit
+from denband.learning.registry import DEFAULT_POLICY, POLICY_NAMES
+from tests.features.support import flattened, objects, offer_of
+from tests.features.worlds import Local, devices, play
+
+
+def mixed_offer(rng):
+    """Every form of candidate, with or without a context."""
+    product = {"brand": f"b{rng.integers(60)}", "price": rng.normal(900, 50), "text": rng.normal(size=40).tolist()}
+    candidates = [
+        Candidate("list", rng.normal(size=3).tolist()),
+        Candidate(f"object{rng.integers(5)}", product),
+        Candidate("tagged", {"tags": ["a", f"t{rng.integers(3)}"], "sale": bool(rng.integers(2))}),
+        f"bare{rng.integers(50)}",
+    ]
+    context = {"device": f"d{rng.integers(2)}", "visit": rng.bytes(4).hex(), "age": rng.normal(40, 9)}
+    return Offer(candidates, [None, context, context | {"taste": rng.normal(size=40).tolist()}][rng.integers(3)])
+
+
+def mixed_events(count):
+    rng = np.random.default_rng(0)
+    arms = [0] * 20 + rng.integers(4, size=count - 20).tolist()
+    packed = [Offer([Candidate("list", rng.normal(size=3).tolist())]).pack(0) for _ in range(20)]
+    packed += [mixed_offer(rng).pack(arm) for arm in arms[20:]]
+    slots = [0] * 40 + rng.integers(3, size=count - 40).tolist()
+    return packed, slots, (rng.random(count) < 0.2 + 0.15 * np.array(arms)).astype(float).tolist()
+
+
+def trained(policy=DEFAULT_POLICY, count=300):
+    model = Model(policy, {})
+    model.learn(*mixed_events(count))
+    return model
+
+
+def digest():
+    return sha256(flattened(trained(count=100).state())).hexdigest()
+
+
+@pytest.mark.parametrize("policy", POLICY_NAMES)
+def test_batching_and_reloading_change_nothing(policy):
+    events = mixed_events(300)
+    whole, pieces = Model(policy, {}), Model(policy, {})
+    expected, predicted = whole.learn(*events), []
+    for start in range(0, 300, 7):
+        pieces = Model.from_state(pieces.state())
+        predicted += pieces.learn(*(column[start : start + 7] for column in events)).tolist()
+    assert predicted == expected.tolist()
+    assert flattened(pieces.state()) == flattened(whole.state())
+
+
+def test_another_process_learns_the_same():
+    script = "from tests.features.test_model import digest; print(digest())"
+    environment, root = os.environ | {"PYTHONHASHSEED": "123"}, Path(__file__).parents[2]
+    expected = digest()
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=root).split() == [
+        expected.encode()
+    ]
+
+
+@pytest.mark.parametrize("policy", POLICY_NAMES)
+def test_a_scorer_agrees_with_its_model_and_neither_writes(policy):
+    model, rng = trained(policy), np.random.default_rng(1)
+    scorer, before = model.scorer(), flattened(model.state())
+    published = flattened(scorer.state())
+    for offer in [mixed_offer(rng) for _ in range(10)]:
+        for copy in (scorer, Scorer.from_state(scorer.state())):
+            np.testing.assert_allclose(copy.score(offer), model.score(offer), rtol=1e-3, atol=1e-4)
+        msgspec.json.encode(model.explain(offer, 1))
+    assert flattened(model.state()) == before
+    model.learn(*mixed_events(50))
+    assert flattened(scorer.state()) == published
+
+
+def test_scoring_and_learning_see_the_same_arm():
+    model, rng = trained("linucb", 600), np.random.default_rng(2)
+    candidates = [Candidate("list", [0.1, 0.2, -1]), Candidate("tagged", {"tags": ["a", "t1"], "sale": True}), "bare1"]
+    candidates.append(Candidate("object1", {"price": 930, "text": rng.normal(size=40).tolist()}))
+    offer = Offer(candidates, {"device": "d0", "age": 31, "taste": rng.normal(size=40).tolist()})
+    for arm, mean in enumerate(model.score(offer)[1]):
+        assert Model.from_state(model.state()).learn([offer.pack(arm)], [0], [1.0])[0] == pytest.approx(mean, abs=1e-5)
+
+
+@pytest.mark.parametrize("policy", POLICY_NAMES)
+def test_a_new_model_ties_all_arms(policy):
+    scorer = Scorer.from_state(Model(policy, {}).scorer().state())
+    assert len(set(scorer.score(mixed_offer(np.random.default_rng(0)))[0])) == 1
+
+
+@pytest.mark.parametrize("policy", ["denband-auto", "denband-lcb", "linucb"])
+def test_plain_lists_give_the_results_of_a_bandit(policy):
+    rng, model, bandit = np.random.default_rng(0), Model(policy, {}), Bandit(policy)
+    for turn in range(100):
+        rows = rng.normal(size=(4, 6)).astype(np.float32).astype(float)
+        offer, reward = offer_of(*rows.tolist()), rows[turn % 4, 0]
+        model.learn([offer.pack(turn % 4)], [0], [reward])
+        bandit.learn(rows[turn % 4], reward)
+        means, widths = bandit.score(rows)
+        np.testing.assert_array_equal(model.score(offer), (means + widths, means))
+    assert model.state()["tail"] is None
+
+
+def test_a_list_of_another_length_is_learned_apart():
+    model, short, long = Model(DEFAULT_POLICY, {}), offer_of([1, 0]), offer_of([1, 0, 0], [0, 1, 0])
+    model.learn([short.pack(0), long.pack(0), long.pack(1)] * 60, [0] * 180, [1.0, 0.0, 1.0] * 60)
+    np.testing.assert_allclose([*model.score(short)[1], *model.score(long)[1]], [1, 0, 1], atol=0.15)
+
+
+def test_the_order_of_candidates_changes_nothing():
+    model = trained()
+    candidates = [Candidate(f"object{arm}", {"brand": f"b{arm}", "price": 850 + 9 * arm}) for arm in range(12)]
+    candidates += ["bare1", Candidate("list", [1, 2, 3])]
+    forward, backward = (model.score(Offer(order, {"device": "d1"})) for order in (candidates, candidates[::-1]))
+    np.testing.assert_allclose(forward, np.flip(backward, 1), rtol=1e-11)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=40)
+@given(objects, objects, objects)
+def test_any_valid_request_can_be_learned_scored_and_explained(first, second, context):
+    model, offer = Model(DEFAULT_POLICY, {}), offer_of(first, second, context=context)
+    model.learn([offer.pack(0), offer.pack(1)] * 20, [0, 0, 0, 1] * 10, [1.0, 0.0] * 20)
+    assert np.isfinite(model.score(offer)).all()
+    explanation = model.explain(offer, 0)
+    assert all(np.isfinite(feature.contribution) for feature in explanation.features)
+
+
+def test_an_explanation_names_what_decides():
+    agent = Local(0)
+    play(agent, devices(0), 1_000, 0)
+    offer = Offer(list("abcd"), {"device": "tablet"})
+    explanation = agent.model.explain(offer, 1)
+    assert explanation.features[0].feature == "id=b × context.device=tablet"
+    total = sum(feature.contribution for feature in explanation.features)
+    assert total == pytest.approx(agent.model.score(offer)[1][1], abs=1e-3)
+    assert explanation.experts
+    assert not explanation.affected
+
+
+def test_every_kind_of_feature_has_its_name():
+    features = {"z": None, "on": True, "size": {"cm": 3}, "tags": ["x", "x"], "v": [1]}
+    model, offer = Model("linucb", {}), offer_of(features)
+    model.learn([offer.pack(0)], [0], [1.0])
+    expected = ["id=arm0", "features.on=true", "features.size.cm", "features.tags=x", "features.v[0]", "constant"]
+    assert {feature.feature for feature in model.explain(offer, 0).features} == set(expected)
+
+
+def test_a_visit_id_does_not_grow_memory():
+    agent, world, sizes = Local(0), devices(0), []
+    for _ in range(2):
+        play(agent, world, 1_500, 0)
+        sizes.append(len(agent.model.state()["tail"]["beliefs"]))
+    assert sizes[1] <= 1.05 * sizes[0]
+    assert not any("visit" in name for name in agent.model.state()["names"])
+
+
+def test_a_flood_of_new_arms_fills_a_bounded_table_and_spares_real_features():
+    model, context = Model("linucb", {}), {f"flag{index}": True for index in range(30)}
+    steady = Offer([Candidate("steady", {"kind": "good"})], context)
+    for turn in range(3 * CAPACITY // 2 // len(context)):
+        model.learn([Offer([f"once{turn}"], context).pack(0), steady.pack(0)], [0, 0], [0.0, 1.0])
+    assert model.policy.width <= CORE_WIDTH
+    assert model.nbytes < 100 * CAPACITY
+    means = model.score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
+    np.testing.assert_allclose(means, [1, 0], atol=0.1)
