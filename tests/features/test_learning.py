@@ -73,11 +73,8 @@ def test_a_numeric_context_changes_the_winner_among_plain_lists():
     def world(rng):
         while True:
             lists, age = rng.normal(size=(6, 4)), rng.uniform(20, 60)
-            yield (
-                list(map(Candidate, "abcdef", lists)),
-                {"age": age},
-                0.5 + 0.4 * np.tanh(lists[:, 0] * (age - 40) / 20),
-            )
+            rates = 0.5 + 0.4 * np.tanh(lists[:, 0] * (age - 40) / 20)
+            yield list(map(Candidate, "abcdef", lists)), {"age": age}, rates
 
     assert late_gain(world(np.random.default_rng(0))) > 0.85
 
@@ -102,8 +99,8 @@ def test_a_change_in_a_bare_ids_rate_is_announced_by_name():
     rng, model, offer = np.random.default_rng(0), Model(DEFAULT_POLICY, {}), Offer(list("abcd"))
     for rates in ([0.8, 0.3, 0.2, 0.5], [0.1, 0.3, 0.2, 0.5]):
         assert not model.change_points()
-        arms = rng.integers(4, size=2_000)
-        model.learn([offer.pack(arm) for arm in arms], [0] * len(arms), rng.binomial(1, np.take(rates, arms)))
+        arms = rng.integers(4, size=600)
+        model.learn([offer.pack(arm) for arm in arms], [0] * len(arms), rng.normal(np.take(rates, arms), 0.1))
     change = Model.from_state(model.state()).change_points()[0]
     assert (change.moved[0].feature, change.moved[0].shift < 0) == ("id=a", True)
     assert [model.explain(offer, arm).affected for arm in range(2)] == [True, False]

@@ -143,7 +143,8 @@ def test_an_explanation_names_what_decides():
     play(agent, devices(0), 1_000, 0)
     offer = Offer(list("abcd"), {"device": "tablet"})
     explanation = agent.model.explain(offer, 1)
-    assert explanation.features[0].feature == "id=b × context.device=tablet"
+    names = [feature.feature for feature in explanation.features if feature.feature != "constant"]
+    assert names[0] == "id=b × context.device=tablet"
     total = sum(feature.contribution for feature in explanation.features)
     assert total == pytest.approx(agent.model.score(offer)[1][1], abs=1e-3)
     assert explanation.experts

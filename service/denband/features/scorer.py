@@ -16,8 +16,6 @@ from denband.features.tail import BLANK, Lookup
 from denband.learning.policy import Floats, Ranker, State
 from denband.learning.registry import policy_named
 
-# The tail's confidence width, in standard deviations.
-EXPLORATION = 1.0
 _OVERHEAD_BYTES = 1_000
 
 
@@ -46,7 +44,7 @@ class Scorer(Struct, frozen=True, gc=False):
         if moments is None:
             scores = means + widths
         else:
-            scores, means = _combined(means, widths, moments, EXPLORATION**2 * self.tail.variance)
+            scores, means = _combined(means, widths, moments, self.tail.variance)
         if self.bias:
             shuffle(scores, json.encode(offer.ids), self.bias.shuffle, self.bias.seed)
         return scores, means

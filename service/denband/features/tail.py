@@ -4,6 +4,7 @@ Each field's prior variance is learned from its members (MacKay's evidence updat
 field is soon ignored, and a new value of a useful one is explored as much as its peers deserved.
 """
 
+from math import log
 from typing import NamedTuple, Self
 
 import msgspec
@@ -24,11 +25,12 @@ DISPLACEMENT = 3.0
 # Time is counted in rewards times their `signal`, which for rare clicks is about the number of clicks.
 HEAT_HALF_LIFE = 1_000
 EVIDENCE_HALF_LIFE = 5_000
+PATIENCE = 4
 # No cross gets a column before this time, or before its data outweigh its prior this many times. Sooner, the policy
 # would inherit a prior that is only a guess. A bare id waits less, as nothing else can show that its rate has changed.
 FIRST_PROMOTION = 20
 LEAST_USEFULNESS = 8.0
-LEAST_USEFULNESS_IF_BARE = 0.5
+LEAST_USEFULNESS_IF_BARE = 3.0
 # In rewards.
 LONGEST_BETWEEN_SWEEPS = 512
 # The part of the evidence that outlives an announced change.
@@ -42,7 +44,7 @@ Met = tuple[Records, float, float]
 
 
 class Lookup(NamedTuple):
-    """The part of the tail that scores. Spreads and `prior` are relative to the rewards' `variance`."""
+    """The part of the tail that scores. Squared spreads and `prior`, times `variance`, are squared confidence widths."""
 
     beliefs: Records
     slots: Index
@@ -78,7 +80,10 @@ class Tail:
 
     def lookup(self) -> Lookup:
         """A view, which the next reward changes."""
-        return Lookup(self._table.beliefs, self._table.index, self._rewards.signal, self._rewards.variance)
+        table, rewards, signal = self._table, self._rewards, self._rewards.signal
+        # As in UCB1, optimism grows with the log of the time there has been for each weight, so no arm is shut out.
+        optimism = max(2 * log((1 + rewards.count * signal) / (PATIENCE * (1 + len(table)))), 1)
+        return Lookup(table.beliefs, table.index, signal, optimism * rewards.variance)
 
     def snapshot(self) -> Lookup:
         beliefs = self._table.used()[0].copy()
