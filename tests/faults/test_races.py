@@ -28,9 +28,9 @@ async def snapshot(store):
     return lambda: store.run([*map(op.delete, KEYS.values + sets), *writes])
 
 
-async def assert_learned(worker, rewards):
+async def assert_learned(worker, rewards, waiting=0):
     group = await worker.learn()
-    assert (group.learned, group.waiting, group.damage) == (len(rewards), 0, None)
+    assert (group.learned, group.waiting, group.damage) == (len(rewards), waiting, None)
     assert group.mean_reward == pytest.approx(sum(rewards) / len(rewards))
     assert await equals_undisturbed(worker, PLACEMENT, "default")
 
@@ -63,6 +63,24 @@ async def test_what_a_failover_lost_is_not_published(store):
     await Worker(once_before(store, op.ADD, KEYS.scorer, go_back)).learn()
     await other.answer([3])
     await assert_learned(other, [1, 3])
+
+
+async def test_a_change_of_policy_that_a_failover_lost_is_neither_served_nor_continued(store, monkeypatch):
+    monkeypatch.setattr("denband.serving.groups.FRESH_SECONDS", 0)
+    worker = Worker(store)
+    await worker.teach([1, 2])
+    before = {each.id: each.score for each in (await worker.recommend(deferred=True)).ranking}
+    go_back = await snapshot(store)
+    registry = [layout.REGISTRY, layout.REGISTRY_STAMP]
+    settings = await store.read(*map(op.get, registry))
+    await worker.configure(PLACEMENT, {"policy": "denband-lcb"})
+    await worker.learner.switch(KEYS)
+    await go_back()
+    await store.run(list(map(op.put, registry, settings)))
+    await worker.placements.sync()
+    assert {each.id: each.score for each in (await worker.recommend(deferred=True)).ranking} == before
+    await worker.answer([3])
+    await assert_learned(worker, [1, 2, 3], waiting=2)
 
 
 async def test_a_worker_that_has_not_read_the_settings_ends_no_window(store, monkeypatch):

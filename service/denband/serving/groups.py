@@ -103,9 +103,12 @@ class Groups:
     async def _refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
         fresh_until = time.monotonic() + FRESH_SECONDS
         known = self.copies.get(keys.id)
-        newer = op.members(keys.scorer, op.after(known.version) if known else b"")
-        stored, published = await self._store.read(op.get(keys.birth), newer, urgent=urgent)
-        if stored is None or (known and stored != known.stored_birth):
+        held = known.version if known else b""
+        stored, published, not_older = await self._store.read(
+            op.get(keys.birth), op.members(keys.scorer, op.after(held)), op.count(keys.scorer, held), urgent=urgent
+        )
+        # After a failover the store may be behind this worker's copy.
+        if stored is None or (known and (stored != known.stored_birth or not not_older)):
             self.copies.pop(keys.id, None)
             return stored and await self._refresh(keys, urgent)
         copy = known or ServingCopy(stored, codec.decode(stored, Birth), b"", None, 0)

@@ -189,9 +189,10 @@ class Learner:
 
     async def _switched_elsewhere(self, keys: GroupKeys, resident: Resident) -> bool:
         revision = resident.ensemble.policy_revision
-        if revision >= self._placement(keys).policy_revision:
+        if revision == self._placement(keys).policy_revision:
             return False
-        return await self._store.read(op.count(keys.scorer, version(resident.birth.key, revision + 1))) != [0]
+        published = op.count(keys.scorer, *(version(resident.birth.key, each) for each in (revision, revision + 1)))
+        return await self._store.read(published) != [1]
 
     async def _advance(self, keys: GroupKeys, ensemble: Ensemble, joined: Joined) -> bool:
         """Learn to the end of the log. False if the stored log does not continue what the ensemble has learned."""
