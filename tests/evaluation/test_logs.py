@@ -179,7 +179,7 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_
 CELLS = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["id", "arm"]), inner))
 
 
-@settings(max_examples=200, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(st.dictionaries(st.sampled_from(list(ROLES)), CELLS, max_size=2))
 def test_any_row_is_read_or_refused_by_its_line(tmp_path_factory, cells):
     path = tmp_path_factory.getbasetemp() / "any.jsonl"

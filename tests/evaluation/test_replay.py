@@ -80,13 +80,13 @@ def test_rows_out_of_order_are_noted(log_of):
 
 def test_memory_does_not_grow_with_the_log(log_of):
     peaks = []
-    for count in (10, 2_000, 8_000):
+    for count in (10, 1_000, 4_000):
         log = log_of(linear_rows(count, arms=2, width=2))
         tracemalloc.start()
         replay(log, {"linucb": ("linucb", {})})
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1] + 1_500_000
+    assert peaks[2] < peaks[1] + 500_000
 
 
 def test_the_page_loads_nothing_and_keeps_names_as_text(log_of):

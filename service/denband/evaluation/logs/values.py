@@ -93,14 +93,14 @@ def nested(cell: Any) -> Any:
 
 
 def moment(cell: Any, order: DateOrder | None) -> float | None:
-    """Seconds since 1970. A time without a zone is UTC."""
+    """Seconds since 1970. A time without a zone is UTC, and a placeholder such as 0001-01-01 is no time."""
     if is_empty(cell):
         return None
     if isinstance(cell, str):
         cell = _spelled_moment(cell.strip(), order)
     if isinstance(cell, datetime):
         seconds = (cell if cell.tzinfo else cell.replace(tzinfo=UTC)).timestamp()
-        return min(max(seconds, 0.0), _LATEST_SECONDS)
+        return seconds if 0 <= seconds < _LATEST_SECONDS else None
     if isinstance(cell, date):
         return moment(datetime(cell.year, cell.month, cell.day), order)
     if not isinstance(cell, float | int) or not 0 <= cell < _LATEST_SECONDS * 1e9:
