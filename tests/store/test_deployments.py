@@ -1,6 +1,7 @@
 """Failovers, resharding, TLS, ACLs, and settings that put state at risk."""
 
 import asyncio
+import inspect
 import time
 from contextlib import aclosing, suppress
 
@@ -12,6 +13,7 @@ from denband.errors import InvalidInputError, UnavailableError
 from denband.serving import keys as layout
 from denband.store import operations as op
 from denband.store.opening import open_store
+from tests.store import test_contract as contract
 from tests.support import topologies
 from tests.support.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker
@@ -68,6 +70,10 @@ async def assert_a_failover_keeps_what_was_accepted(url, fail):
         assert (await until_available(worker.learn)).learned == 50
         await until_available(lambda: plain.read(op.get(KEYS.birth)))
         assert (await Worker(plain).teach([1])).learned == 51
+        for name, promise in inspect.getmembers(contract, inspect.iscoroutinefunction):
+            if name.startswith("test_"):
+                await plain.run([op.delete(contract.KEY), op.delete(contract.OTHER)])
+                await promise(plain)
         # The new primary has no replica, so a reward cannot be confirmed, not even as a repeat. Pages do not wait.
         decision = await worker.recommend()
         assert decision.recorded
