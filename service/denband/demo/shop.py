@@ -3,26 +3,16 @@
 from dataclasses import dataclass
 from random import Random
 
-PRODUCTS = {
-    "parka": "coats",
-    "raincoat": "coats",
-    "trunks": "swimwear",
-    "swimsuit": "swimwear",
-    "trainers": "shoes",
-    "boots": "shoes",
-    "scarf": "knitwear",
-    "jumper": "knitwear",
-}
-CANDIDATES = [{"id": product, "features": {"category": category}} for product, category in PRODUCTS.items()]
+PRODUCTS = ("coats", "swimwear", "shoes", "knitwear", "hats")
 
-CLICK_IF_WANTED, CLICK_OTHERWISE = 0.7, 0.08
+CLICK_IF_WANTED, CLICK_OTHERWISE = 0.85, 0.05
 SHOPPERS = 100_000
 # The first seasons are short, so that there is something to see at once.
 SEASON_GROWTH = 1.3
 LONGEST_SEASON = 3_000
 
 # The existing ranker shows its bestseller, and a random product this often.
-BESTSELLER = "scarf"
+BESTSELLER = "knitwear"
 RANDOM_SHARE = 0.6
 
 
@@ -42,7 +32,7 @@ class Crowd:
 
     def visit(self, product: str, rng: Random) -> bool:
         """Whether the shopper clicks."""
-        clicked = rng.random() < (CLICK_IF_WANTED if PRODUCTS[product] == self.taste else CLICK_OTHERWISE)
+        clicked = rng.random() < (CLICK_IF_WANTED if product == self.taste else CLICK_OTHERWISE)
         self.visits += 1
         if self.visits >= self.season_visits:
             self.season, self.visits = self.season + 1, 0
@@ -60,6 +50,6 @@ def crowds() -> list[Crowd]:
 
 def existing_ranker(rng: Random) -> dict[str, object]:
     """Its choice, as a request's `logged`."""
-    product = rng.choice(list(PRODUCTS)) if rng.random() < RANDOM_SHARE else BESTSELLER
+    product = rng.choice(PRODUCTS) if rng.random() < RANDOM_SHARE else BESTSELLER
     chance = RANDOM_SHARE / len(PRODUCTS) + (1 - RANDOM_SHARE) * (product == BESTSELLER)
     return {"arm": product, "probability": chance}

@@ -13,7 +13,7 @@ from denband.errors import UnavailableError
 
 PLACEMENT = "demo-shop"
 # The other shoppers stay with the existing ranker, which is what the shadow report needs.
-ROLLOUT = 0.7
+ROLLOUT = 0.5
 REWARD_WINDOW_SECONDS = 30
 VISITS_A_TURN = 5
 LOOK_SECONDS = 0.5
@@ -65,7 +65,7 @@ class Story:
         rng, outcomes = self._rng, []
         for crowd in self._crowds * VISITS_A_TURN:
             answer = self._client.recommend(
-                shop.CANDIDATES,
+                shop.PRODUCTS,
                 placement=PLACEMENT,
                 group=crowd.name,
                 logged=shop.existing_ranker(rng),

@@ -1,0 +1,86 @@
+import asyncio
+import time
+
+import pytest
+
+from denband.api.metrics import lifts
+from denband.api.metrics.roster import MOST_LABELLED, OTHERS
+from denband.api.metrics.scrape import Scraper
+from denband.api.metrics.traffic import Traffic
+from denband.evaluation.shadow import Evidence, Slot
+from denband.evaluation.tally import Tally
+from denband.learning.policy import Expert
+from denband.serving.keys import keys_named
+from denband.serving.records import Summary
+from denband.serving.service import Service
+from denband.store import codec
+from denband.store.operations import add, put
+from tests.monitoring.tools import Scrape
+
+EXPERTS = [Expert(number, "retired", 0.0, 0, 100) for number in range(3)]
+
+
+async def fill(store, count):
+    """Groups in shadow with one change each, as learners would have published them."""
+    tally = Tally()
+    for turn in range(20):
+        agrees = turn % 2
+        tally.add(time.time(), Evidence("logged", 0, 0, 0, 2, agrees, [Slot(agrees, 0.5, True, 1, agrees)]), [agrees])
+    sums, writes = codec.encode(tally.state()), []
+    for number in range(count):
+        summary = Summary(
+            "home", f"group-{number}", "linucb", learned=number, changes=1, experts=EXPERTS, in_shadow=True
+        )
+        keys = keys_named("home", summary.group)
+        writes.append(store.run([add(keys.summaries, [keys.id + codec.encode(summary)]), put(keys.tally, sums)]))
+    await asyncio.gather(*writes)
+
+
+def scraper(store):
+    return Scraper(Service(store), Traffic(None))
+
+
+async def read(worker):
+    return Scrape((await worker.text()).decode())
+
+
+async def test_ten_thousand_groups_are_cheap_bounded_and_all_counted(store):
+    await fill(store, 10_000)
+    worker, costs = scraper(store), []
+    for _ in range(5):
+        began = time.process_time()
+        text = await worker.text()
+        costs.append(time.process_time() - began)
+        worker.close()
+    assert min(costs) < 0.2
+    scraped = Scrape(text.decode())
+    assert len(scraped.matching("change_points_total")) == MOST_LABELLED + 1
+    assert scraped.total("change_points_total") == scraped.total("groups") == 10_000
+
+
+async def test_workers_agree_and_forgetting_a_group_lowers_no_total(store):
+    await fill(store, MOST_LABELLED + 50)
+    workers = [scraper(store), scraper(store)]
+    first, second = await asyncio.gather(*map(read, workers))
+    assert first.matching("change_points_total") == second.matching("change_points_total")
+    for group in ("group-3", "group-900"):
+        await Service(store).forget("home", group)
+    after = await read(workers[1])
+    assert after.total("change_points_total", group=OTHERS) == 50
+    assert after.total("reward_count", group=OTHERS) == first.total("reward_count", group=OTHERS)
+    assert after.total("placement_change_points_total") == MOST_LABELLED + 50
+    assert len(after.matching("experts")) == len(first.matching("experts")) - 1
+    for worker in workers:
+        worker.close()
+
+
+@pytest.mark.parametrize("count", [lifts.GROUPS_AT_ONCE, 2 * lifts.GROUPS_AT_ONCE + 1])
+async def test_the_lift_is_the_reports_however_many_groups_there_are(store, count):
+    await fill(store, count)
+    worker = scraper(store)
+    async with asyncio.timeout(60):
+        while not (await read(worker)).matching("shadow_lift"):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    other, report = await read(scraper(store)), await Service(store).report("home")
+    assert other.total("shadow_lift", period="all", bound="low") == pytest.approx(report.lift.low)
+    assert other.total("shadow_verdict", period="recent", verdict="better") == 1

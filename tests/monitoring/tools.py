@@ -1,0 +1,39 @@
+"""What the monitoring tests share."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+MONITORING = ROOT / "monitoring"
+
+KEYS = {"DENBAND_API_KEY": "serves", "DENBAND_READ_KEY": "reads", "DENBAND_ADMIN_KEY": "administers"}
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not on PATH")
+
+
+def bearer(role):
+    return {"authorization": f"Bearer {KEYS[f'DENBAND_{role.upper()}_KEY']}"}
+
+
+class Scrape:
+    def __init__(self, text):
+        self.samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+    def matching(self, name, **labels):
+        return [
+            each for each in self.samples if each.name == f"denband_{name}" and labels.items() <= each.labels.items()
+        ]
+
+    def total(self, name, **labels):
+        return sum(sample.value for sample in self.matching(name, **labels))
+
+
+def scrape(replica):
+    """Over a new connection, which any worker may take."""
+    with replica.http() as http:
+        return Scrape(http.get("/metrics").raise_for_status().text)
