@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+import psutil
 
 from denband.serving.keys import AGENDAS
 from tests.support.processes import RedisServer, Replica, eventually
@@ -81,7 +82,7 @@ def main(minutes: float, rate: int) -> None:
                 pair(caller, number)
                 number += 1
                 time.sleep(max(began + number / rate - time.monotonic(), 0))
-            megabytes["worker"].append(replica.workers()[0].memory_info().rss / 2**20)
+            megabytes["worker"].append(psutil.Process(replica.process.pid).memory_info().rss / 2**20)
             megabytes["redis"].append(redis.call("INFO")["used_memory"] / 2**20)
         left = keys_left(caller, redis)
     size = SAMPLES // 4

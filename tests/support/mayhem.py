@@ -8,7 +8,7 @@ from itertools import cycle, islice
 
 from denband.serving.membership import LEASE_SECONDS
 from tests.support.audit import audit
-from tests.support.processes import RedisServer, Replica
+from tests.support.processes import RedisServer, Replica, eventually
 from tests.support.traffic import Traffic
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
@@ -21,7 +21,7 @@ def kill_replica(replicas, redis):
 
 
 def kill_worker(replicas, redis):
-    replicas[0].workers()[0].kill()
+    eventually(replicas[0].workers, 400)[0].kill()
 
 
 def pause_past_lease(replicas, redis):

@@ -118,7 +118,9 @@ class Replica(Process):
 
     def workers(self):
         main = psutil.Process(self.process.pid)
-        return [child for child in main.children() if "spawn_main" in " ".join(child.cmdline())] or [main]
+        children = [child.as_dict(["cmdline"]) | {"process": child} for child in main.children()]
+        # A worker that was killed and not yet replaced has no command line.
+        return [child["process"] for child in children if "--multiprocessing-fork" in (child["cmdline"] or ())]
 
     def http(self, **options):
         return httpx.Client(base_url=self.url, timeout=30, trust_env=False, **options)
