@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as models
@@ -14,6 +15,8 @@ PLACEMENT = 'placement=~"$placement"'
 GROUP = f'{PLACEMENT}, group=~"$group"'
 BY_GROUP = "{{placement}} / {{group}}"
 MOST_LINES = 20
+
+Panels = list[Builder[models.Panel]]
 
 
 def once(expression: str, labels: str = "placement, group") -> str:
@@ -93,7 +96,7 @@ def interval_graph(title: str, description: str, metric: str) -> timeseries.Pane
     return panel.override_by_regexp("/.* (low|high)$/", dashed).axis_soft_min(0).axis_soft_max(0)
 
 
-def overview() -> list[dashboard.Panel]:
+def overview() -> Panels:
     answered, settled = (per_second(f"{name}_decisions_total") for name in ("answered", "settled"))
     changes = new_changes(f"denband_placement_change_points_total{{{PLACEMENT}}}", "placement")
     return [
@@ -121,7 +124,7 @@ def overview() -> list[dashboard.Panel]:
     ]
 
 
-def learning() -> list[dashboard.Panel]:
+def learning() -> Panels:
     mean = f"{growth('reward_sum')} / ({growth('reward_count')} > 0)"
     error = f"sqrt({per_second('prediction_squared_error_total')} / ({per_second('reward_count')} > 0))"
     changes = new_changes(f"denband_change_points_total{{{GROUP}}}", "placement, group")
@@ -161,7 +164,7 @@ def learning() -> list[dashboard.Panel]:
     ]
 
 
-def comparison() -> list[dashboard.Panel]:
+def comparison() -> Panels:
     bounds = "The dashed lines are its 95% interval: with both above zero, the bandit is better."
     return [
         interval_graph("Lift estimated in shadow", f"In mean reward, from the ranker's logs. {bounds}", "shadow_lift"),
@@ -169,7 +172,7 @@ def comparison() -> list[dashboard.Panel]:
     ]
 
 
-def serving() -> list[dashboard.Panel]:
+def serving() -> Panels:
     return [
         graph(
             "Decisions",
@@ -254,8 +257,8 @@ def render() -> str:
         for panel in panels:
             board.with_panel(panel)
     built = board.build()
-    for identifier, panel in enumerate(built.panels, 1):
-        panel.id_val = identifier
+    for identifier, placed in enumerate(built.panels or [], 1):
+        placed.id_val = identifier
     return JSONEncoder(sort_keys=True, indent=1).encode(built) + "\n"
 
 

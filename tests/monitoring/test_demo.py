@@ -40,7 +40,7 @@ def test_its_own_service_avoids_real_state_and_a_taken_port_and_leaves_nothing(t
         ) as demo:
             try:
                 assert f":{port}/" not in next(line for line in demo.stdout if "http://" in line)
-                next(line for line in demo.stdout if "tastes shift" in line)
+                next(line for line in demo.stdout if " s  " in line)
                 (service,) = psutil.Process(demo.pid).children()
             finally:
                 demo.terminate()

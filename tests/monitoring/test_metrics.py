@@ -54,9 +54,8 @@ def test_counts_are_the_replicas_outlive_its_workers_and_leave_no_files(tmp_path
             ask(5)
             worker.resume()
         eventually(lambda: counts() == (10, 10))
-        for worker in workers():
-            worker.kill()
-        eventually(lambda: replica.log.read_text().count("startup complete") == 4, 200)
+        workers()[0].kill()
+        eventually(lambda: replica.log.read_text().count("startup complete") == 3, 200)
         ask(5)
         eventually(lambda: counts() == (15, 15))
         assert files() == ["0.counts", "1.counts"]

@@ -15,7 +15,7 @@ class Config(BaseModel):
     data_dir: Path = Path("denband-data")
     store_patience_ms: float = Field(default=60, gt=0)
     # Where several workers share their counts.
-    metrics_dir: Path | None = None
+    metrics_dir: str | None = None
     api_key: str | None = Field(default=None, repr=False)
     read_key: str | None = Field(default=None, repr=False)
     admin_key: str | None = Field(default=None, repr=False)

@@ -23,7 +23,7 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
     from denband.api.metrics.slots import shared_directory
 
     with shared_directory() as directory:
-        _run(config.model_copy(update={"metrics_dir": directory}), host, port, workers)
+        _run(config.model_copy(update={"metrics_dir": str(directory)}), host, port, workers)
 
 
 def _run(config: Config, host: str, port: int, workers: int) -> None:

@@ -53,9 +53,9 @@ class Counts(Struct):
 
 
 class Traffic:
-    def __init__(self, shared: Path | None) -> None:
+    def __init__(self, shared: str | None) -> None:
         """`shared` is where the replica's workers meet; None if this is the only one."""
-        self._shared = shared
+        self._shared = Path(shared) if shared else None
         self._file: Path | None = None
         self._counts = Counts()
         self._timings: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
