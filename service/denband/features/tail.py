@@ -44,7 +44,7 @@ Met = tuple[Records, float, float]
 
 
 class Lookup(NamedTuple):
-    """The part of the tail that scores. Squared spreads and `prior`, times `variance`, are squared confidence widths."""
+    """The part of the tail that scores. Squared spreads and `prior` are in units of `variance`."""
 
     beliefs: Records
     slots: Index
