@@ -1,23 +1,13 @@
-"""The Kalman filter that every account runs, and the evidence by which accounts are weighed."""
+"""The Kalman filter that every account runs."""
 
-from math import exp, log, sqrt
+from math import sqrt
 
 from denband.learning.auto.compiled import kernel
-from denband.learning.auto.layout import LEVEL, STEADY, TRUSTED, WALKS, Ensemble, Scratch, cell
-from denband.learning.auto.scales import is_stuck
-from denband.learning.auto.tuning import (
-    DAMPING,
-    DOF,
-    HUBER,
-    MOMENTUM,
-    NOISE_MEMORY,
-    P_FLOOR,
-    TREND_RATIO,
-    TREND_SLOWEST,
-    V_MIX,
-    WALK_RATIO,
-    WALK_SLOWEST,
-)
+from denband.learning.auto.layout import KINDS, LEVEL, STEADY, TRUSTED, WALKS, Ensemble, Scratch, cell
+from denband.learning.auto.tuning import DAMPING, MOMENTUM, SLOWEST_PACE, TREND_RATIO, WALK_RATIO
+
+# Weights stop here, since 0 marks an empty slot.
+NEGLIGIBLE = 1e-100
 
 
 @kernel
@@ -50,51 +40,13 @@ def predict(ensemble: Ensemble, scratch: Scratch) -> float:
 
 
 @kernel
-def weigh(ensemble: Ensemble, scratch: Scratch, reward: float, offset: float) -> None:
-    """Weigh the accounts by how well they foresaw the reward, and work out how far each should move."""
-    totals, accounts = ensemble.totals[0], ensemble.accounts
-    rate = (totals.rewards.mean - totals.base) / totals.quantum
-    rate = min(max(rate, 1e-4), 1 - 1e-4)
-    total = surprise = 0.0
-    for a in range(len(accounts)):
-        scratch.step[a] = scratch.shrink[a] = 0.0
-        if not accounts[a].weight:
-            continue
-        error = reward - offset - scratch.predicted[a]
-        if totals.counted:
-            chance = (scratch.predicted[a] + offset - totals.base) / totals.quantum
-            chance = min(max(chance, P_FLOOR * rate), 1 - P_FLOOR * (1 - rate))
-            hits = min((reward - totals.base) / totals.quantum, 3.0)
-            likelihood = 1 - chance if hits <= 0 else chance if hits == 1 else chance**hits * (1 - chance) ** (1 - hits)
-            variance = scratch.doubt[a] + (1 - V_MIX) * totals.quantum**2 * chance * (1 - chance) + V_MIX * totals.noise
-        else:
-            variance = scratch.doubt[a] + totals.noise
-            misfit = error**2 / variance
-            likelihood = exp(-(DOF + 1) / 2 * log(1 + misfit / DOF)) * sqrt(totals.noise / variance)
-            surprise += accounts[a].weight * likelihood * min(misfit, 9.0)
-            variance *= max(1.0, misfit / HUBER)
-        accounts[a].weight *= likelihood
-        total += accounts[a].weight
-        if a < TRUSTED:
-            scratch.step[a], scratch.shrink[a] = error / variance, 1 / variance
-    for a in range(len(accounts)):
-        account = accounts[a]
-        if account.weight:
-            account.weight = max(account.weight / total, 1e-100)
-    if not totals.counted and totals.rewards.distinct > 1 and not is_stuck(totals.rewards):
-        totals.noise_count = min(totals.noise_count + 1, NOISE_MEMORY)
-        totals.noise *= 1 + (surprise / total - 1) / totals.noise_count
-        totals.noise = max(totals.noise, 1e-6 * totals.signal)
-
-
-@kernel
 def drift_rate(pace: int) -> float:
     """The share of each weight that is renewed in a round."""
     if pace == STEADY:
         return 0.0
     if pace <= WALKS:
-        return WALK_SLOWEST * WALK_RATIO ** (pace - 1)
-    return TREND_SLOWEST * TREND_RATIO ** (pace - WALKS - 1)
+        return SLOWEST_PACE * WALK_RATIO ** (pace - 1)
+    return SLOWEST_PACE * TREND_RATIO ** (pace - WALKS - 1)
 
 
 @kernel
@@ -149,11 +101,30 @@ def drift(ensemble: Ensemble, scratch: Scratch) -> None:
 
 @kernel
 def copy_account(ensemble: Ensemble, source: int, target: int) -> None:
+    for kind in range(KINDS):
+        ensemble.accounts[target].seen[kind] = ensemble.accounts[source].seen[kind]
     for i in range(len(ensemble.means)):
         ensemble.means[i, target] = ensemble.means[i, source]
         ensemble.velocities[i, target] = 0.0
     for i in range(len(ensemble.covariances)):
         ensemble.covariances[i, target] = ensemble.covariances[i, source]
+
+
+@kernel
+def weight_of(ensemble: Ensemble, start: int, stop: int) -> float:
+    total = 0.0
+    for a in range(start, stop):
+        total += ensemble.accounts[a].weight
+    return total
+
+
+@kernel
+def normalise(ensemble: Ensemble) -> None:
+    accounts = ensemble.accounts
+    scale = 1 / weight_of(ensemble, 0, len(accounts))
+    for a in range(len(accounts)):
+        if accounts[a].weight:
+            accounts[a].weight = max(accounts[a].weight * scale, NEGLIGIBLE)
 
 
 @kernel

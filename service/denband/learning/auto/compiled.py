@@ -16,10 +16,14 @@ def entry(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk."""
     # numba notices edits to the function's own file only, so the cache is named after every file it may call into.
     function.__qualname__ += f"_{_SOURCES:08x}"
-    return cast(Function, njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)(function))
+    return _compile(function, cache=True)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that only compiled code calls. It may not allocate, which spares it reference counting."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, njit(error_model="numpy", **options)(function))
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    return cast(Function, njit(**options)(function))

@@ -1,8 +1,11 @@
 """What people see of an ensemble: its experts, their audits and its change points."""
 
+from typing import Literal
+
 import numpy as np
 
-from denband.learning.auto.layout import FIRST_RETIRED, PACES, Ensemble, cells
+from denband.learning.auto.compiled import entry, kernel
+from denband.learning.auto.layout import FIRST_RETIRED, PACES, SLOTS, Ensemble, Record, cells
 from denband.learning.auto.ranker import summarise
 from denband.learning.auto.tuning import ADMISSIBLE
 from denband.learning.policy import Audit, ChangePoint, Expert, Floats
@@ -12,20 +15,33 @@ MOST_MOVED = 5
 SIGNIFICANT = 2.5
 
 
+@entry
+def _tabulate_experts(ensemble: Ensemble, table: Floats) -> int:
+    """Fill a row for each expert with its id, weight, birth and rewards learned. Returns how many there are."""
+    totals, count, weight = ensemble.totals[0], 1, 1.0
+    for a in range(FIRST_RETIRED, len(ensemble.accounts)):
+        retired = ensemble.accounts[a]
+        if retired.retired_at:
+            _fill(table[count], retired, retired.weight)
+            count, weight = count + 1, weight - retired.weight
+    _fill(table[0], totals, max(weight, 0.0))
+    return count
+
+
+@kernel
+def _fill(row: Floats, expert: Record, weight: float) -> None:
+    row[0], row[1], row[2], row[3] = expert.expert, weight, expert.born_at, expert.served
+
+
 def experts(ensemble: Ensemble) -> list[Expert]:
     """The serving expert, whose weight includes its auditor's rivals, and then the retired ones."""
-    totals = ensemble.totals[0]
-    retired = []
-    weight = 1.0
-    if totals["predecessor"]:
-        for expert, born_at, served, retired_at, _, share in ensemble.accounts[FIRST_RETIRED:].tolist():
-            if retired_at:
-                retired.append(
-                    Expert(expert, "admissible" if share > ADMISSIBLE else "retired", share, born_at, served)
-                )
-                weight -= share
-    serving = Expert(int(totals["expert"]), "serving", max(weight, 0.0), int(totals["born_at"]), int(totals["served"]))
-    return [serving, *retired]
+    table = np.empty((1 + SLOTS - FIRST_RETIRED, 4))
+    count = _tabulate_experts(ensemble, table)
+    found: list[Expert] = []
+    for expert, weight, born_at, served in table[:count].tolist():
+        state: Literal["admissible", "retired"] = "admissible" if weight > ADMISSIBLE else "retired"
+        found.append(Expert(int(expert), state if found else "serving", weight, int(born_at), int(served)))
+    return found
 
 
 def mixture(ensemble: Ensemble) -> tuple[Floats, Floats]:

@@ -19,11 +19,14 @@ Record = Any
 LEVEL = 0
 
 # The serving expert fills the first slots, once for each pace at which tastes may be drifting.
+# One is steady, the next few walk at random, and the rest follow a trend.
 STEADY = 0
 WALKS = 4
 PACES = 9
 # Its auditor's rivals, each of which says that a change of some kind began at some round.
 FIRST_RIVAL = PACES
+# FRESH: new weights. SHIFT: nearby weights. LOCAL: new weights for one row's columns. UPHEAVAL: new weights and level.
+# RETURN: a retired expert's weights.
 FRESH, SHIFT, LOCAL, UPHEAVAL, RETURN = range(5)
 KINDS = 5
 RIVAL_SLOTS = (FIRST_RIVAL, FIRST_RIVAL + 5, FIRST_RIVAL + 9, FIRST_RIVAL + 13, FIRST_RIVAL + 15)
@@ -35,23 +38,86 @@ SLOTS = 32
 WARM_UP = 64
 
 
-def _record(counts: str, reals: str, *others: tuple[str, Any]) -> np.dtype[Any]:
-    fields = [(name, "<i8") for name in counts.split()] + [(name, "<f8") for name in reals.split()]
-    return np.dtype([*fields, *others], align=True)
+def _record(fields: dict[str, Any]) -> np.dtype[Any]:
+    return np.dtype(list(fields.items()), align=True)
 
 
-# The values that a column or the reward has taken, by distance from its usual one.
-EXTENT = _record("count", "peak runner_up slack")
-REWARDS = _record("run distinct", "count first last mean variance low high at_low repeats", ("extent", EXTENT))
-TOTALS = _record(
-    "learned early next_fit counted next_audit last_audit reviewed changes expert born_at served announced_at"
-    " predecessor reused began_at",
-    "noise noise_count signal spread active rows base quantum exposure",
-    ("rewards", REWARDS),
-    ("seen", ("<f8", (KINDS,))),
+_COUNT, _REAL = "<i8", "<f8"
+
+# How far out a column's or the reward's values have been. Slack widens the fence while strays keep coming.
+EXTENT = _record({"count": _COUNT, "peak": _REAL, "runner_up": _REAL, "slack": _REAL})
+REWARDS = _record(
+    {
+        "extent": EXTENT,
+        "count": _REAL,
+        "mean": _REAL,
+        "variance": _REAL,
+        "low": _REAL,
+        "high": _REAL,
+        "at_low": _REAL,  # the share of rewards that equal `low`
+        "distinct": _COUNT,  # exact up to 2
+        "last": _REAL,
+        "before_last": _REAL,
+        "run": _COUNT,  # how many in a row have repeated the one before,
+        "repeats": _REAL,  # and the share that usually do
+    }
 )
-COLUMN = _record("", "centre square prior told_mean told_variance", ("extent", EXTENT))
-ACCOUNT = _record("expert born_at served retired_at pace", "weight")
+TOTALS = _record(
+    {
+        "learned": _COUNT,
+        "rewards": REWARDS,
+        "counted": _COUNT,  # whether a reward is `base` plus a count of `quantum`, as a click is, or else measured
+        "base": _REAL,
+        "quantum": _REAL,
+        "noise": _REAL,  # a reward's variance around its mean
+        "noise_count": _REAL,
+        "signal": _REAL,  # a first guess at the variance between arms
+        "spread": _REAL,  # the variance that one feature adds to an arm's mean
+        "active": _REAL,  # how many columns are not zero in a usual row,
+        "rows": _REAL,  # and how many rows that average rests on
+        "usual_level": _REAL,
+        "early": _COUNT,  # rows of the warm-up so far
+        "next_fit": _COUNT,
+        "reviewed": _COUNT,  # the column whose prior was checked last
+        "last_audit": _COUNT,
+        "next_audit": _COUNT,  # 0 until the warm-up ends
+        "exposure": _REAL,  # rounds audited
+        # The serving expert.
+        "expert": _COUNT,
+        "born_at": _COUNT,
+        "served": _COUNT,
+        "trusted_at": _COUNT,
+        "pace": _COUNT,  # the pace that led when it was last trusted
+        # The last change.
+        "changes": _COUNT,
+        "began_at": _COUNT,
+        "reused": _COUNT,
+        "predecessor": _COUNT,  # the slot of the expert that it retired, or 0
+    }
+)
+COLUMN = _record(
+    {
+        "extent": EXTENT,
+        "centre": _REAL,
+        "square": _REAL,  # the mean square of its values other than zero,
+        "pooled": _REAL,  # and the same, pulled towards the other columns'
+        "prior": _REAL,  # the prior variance of its weight; 0 while unseen
+        "told_mean": _REAL,  # the belief that `reset` gave it
+        "told_variance": _REAL,
+    }
+)
+ACCOUNT = _record(
+    {
+        "weight": _REAL,  # 0 in an empty slot
+        "pace": _COUNT,
+        "born_at": _COUNT,
+        "seen": (_REAL, (KINDS,)),  # how many changes of each kind it believes in
+        # For a retired expert.
+        "expert": _COUNT,
+        "served": _COUNT,
+        "retired_at": _COUNT,
+    }
+)
 
 
 class Ensemble(NamedTuple):
@@ -74,8 +140,8 @@ class Scratch(NamedTuple):
     doubt: Floats  # its variance,
     step: Floats  # how far its means move along the gain,
     shrink: Floats  # and how much its covariance falls along it
-    fade: Floats
-    momentum: Floats
+    fade: Floats  # (slots,) the share of each weight that outlasts a round
+    momentum: Floats  # (slots,) how fast the velocity learns
 
 
 @kernel

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from denband.learning.auto.accounts import correct, drift, predict, weigh
-from denband.learning.auto.auditor import begin, judge, propose
+from denband.learning.auto.accounts import copy_account, correct, drift, predict
 from denband.learning.auto.compiled import entry, kernel
-from denband.learning.auto.layout import LEVEL, SLOTS, STEADY, WARM_UP, Ensemble, Scratch
+from denband.learning.auto.evidence import weigh
+from denband.learning.auto.layout import LEVEL, SLOTS, STEADY, TRUSTED, WARM_UP, Ensemble, Scratch
 from denband.learning.auto.priors import forget_column, open_column, review_prior
+from denband.learning.auto.rivals import audit
 from denband.learning.auto.scales import (
     TINY,
     clear_extent,
@@ -14,7 +15,10 @@ from denband.learning.auto.scales import (
     is_stray,
     note_reward,
     note_value,
+    novelty,
+    reward_range,
 )
+from denband.learning.auto.succession import install, judge
 from denband.learning.auto.warmup import OFFSET, refit, remember
 from denband.learning.policy import Floats
 
@@ -23,10 +27,24 @@ DONE, NEEDS_ROWS, NEEDS_SLOTS, CHANGED = range(4)
 
 
 @kernel
+def has_wrong_units(ensemble: Ensemble, reward: float) -> bool:
+    """Whether the warm-up rested on an outlier, or on rewards that never varied before this one."""
+    totals = ensemble.totals[0]
+    if totals.early == WARM_UP and totals.rewards.distinct == 1 and reward != totals.rewards.last:
+        return True
+    if 0 < totals.early < WARM_UP:
+        for i in range(1, len(ensemble.columns)):
+            if is_lopsided(ensemble.columns[i].extent):
+                return True
+    return is_lopsided(totals.rewards.extent)
+
+
+@kernel
 def restart(ensemble: Ensemble) -> None:
     """Go back to the warm-up, because everything so far was learned in the wrong units."""
     totals, rewards = ensemble.totals[0], ensemble.totals[0].rewards
-    totals.early = totals.next_fit = totals.next_audit = totals.predecessor = 0
+    totals.early = totals.next_fit = totals.next_audit = totals.predecessor = totals.pace = 0
+    totals.exposure = 0.0
     rewards.count = rewards.mean = rewards.variance = rewards.at_low = rewards.repeats = 0.0
     rewards.run = 0
     clear_extent(rewards.extent)
@@ -37,10 +55,23 @@ def restart(ensemble: Ensemble) -> None:
 
 
 @kernel
+def take_row(ensemble: Ensemble, scratch: Scratch, features: Floats) -> float:
+    """Centre a row into the scratch space, and return the ensemble's mean for it."""
+    row, mean = scratch.row, 0.0
+    for i in range(len(row)):
+        value = 1.0 if i == LEVEL else features[i - 1] - ensemble.columns[i].centre
+        row[i] = value if abs(value) > TINY else 0.0
+        if row[i]:
+            for a in range(len(ensemble.accounts)):
+                mean += ensemble.accounts[a].weight * ensemble.means[i, a] * row[i]
+    return mean
+
+
+@kernel
 def admit(ensemble: Ensemble, scratch: Scratch, reward: float) -> bool:
     """Whether the row and its reward are within the fences."""
     rewards = ensemble.totals[0].rewards
-    stray = is_stray(rewards.extent, abs(reward - rewards.first))
+    stray = is_stray(rewards.extent, novelty(rewards, reward))
     for i in range(1, len(scratch.row)):
         if scratch.row[i]:
             stray |= is_stray(ensemble.columns[i].extent, abs(scratch.row[i]))
@@ -48,9 +79,9 @@ def admit(ensemble: Ensemble, scratch: Scratch, reward: float) -> bool:
 
 
 @kernel
-def note_row(ensemble: Ensemble, scratch: Scratch) -> bool:
-    """Update the columns' sizes. Returns whether a column got a new prior."""
-    totals, active, opened = ensemble.totals[0], 0, False
+def note_row(ensemble: Ensemble, scratch: Scratch) -> None:
+    """Update the columns' sizes, and give a prior to any that is new."""
+    totals, active = ensemble.totals[0], 0
     for i in range(1, len(scratch.row)):
         value = scratch.row[i]
         if value:
@@ -60,11 +91,10 @@ def note_row(ensemble: Ensemble, scratch: Scratch) -> bool:
                 forget_column(ensemble, i)
             note_value(column, value)
             if column.extent.count == 1:
+                column.pooled = column.square
                 open_column(ensemble, i)
-                opened = True
     totals.rows = min(totals.rows + 1, 1000.0)
     totals.active += (max(active, 1) - totals.active) / totals.rows
-    return opened
 
 
 @entry
@@ -86,33 +116,26 @@ def learn_rows(
         by_slot[4],
         by_slot[5],
     )
-    scratch.row[LEVEL] = 1.0
     for n in range(start, len(rows)):
         reward, offset = rewards[n], offsets[n] if len(offsets) else 0.0
         is_varied = totals.rewards.distinct > 1
-        if is_lopsided(totals.rewards.extent) or (
-            totals.early == WARM_UP and not is_varied and reward != totals.rewards.last
-        ):
+        if has_wrong_units(ensemble, reward):
             restart(ensemble)
         if totals.early < WARM_UP and totals.early >= len(ensemble.early):
             return n, NEEDS_ROWS
         if totals.early == WARM_UP and is_varied and not totals.next_audit:
             if slots < SLOTS:
                 return n, NEEDS_SLOTS
-            begin(ensemble)
+            install(ensemble, STEADY)
+            copy_account(ensemble, STEADY, TRUSTED)
+            totals.last_audit = totals.next_audit = totals.learned
         is_audited = totals.next_audit > 0
         if not totals.early:
             ensemble.accounts[STEADY].weight = 1.0
 
-        for i in range(1, columns):
-            value = rows[n, i - 1] - ensemble.columns[i].centre
-            scratch.row[i] = value if abs(value) > TINY else 0.0
-        prediction = 0.0
-        for i in range(columns):
-            if scratch.row[i]:
-                for a in range(slots):
-                    prediction += ensemble.accounts[a].weight * ensemble.means[i, a] * scratch.row[i]
-        predictions[n] = prediction + offset
+        mean = take_row(ensemble, scratch, rows[n]) + offset
+        low, high = reward_range(totals)
+        predictions[n] = min(max(mean, low), high)
         totals.learned += 1
         totals.served += 1
         if not admit(ensemble, scratch, reward):
@@ -131,7 +154,7 @@ def learn_rows(
                 continue
         note_row(ensemble, scratch)
         if is_audited and totals.learned >= totals.next_audit:
-            propose(ensemble, scratch)
+            audit(ensemble, scratch, reward - mean)
         predict(ensemble, scratch)
         weigh(ensemble, scratch, reward, offset)
         correct(ensemble, scratch)
@@ -139,6 +162,7 @@ def learn_rows(
             drift(ensemble, scratch)
             review_prior(ensemble, scratch)
             if judge(ensemble):
+                copy_account(ensemble, STEADY, TRUSTED)
                 return n + 1, CHANGED
     return len(rows), DONE
 

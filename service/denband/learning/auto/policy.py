@@ -66,7 +66,8 @@ class DenBandAuto:
                 self._change_points.append(inspection.latest_change(ensemble))
                 del self._change_points[:-MOST_CHANGE_POINTS]
             elif reason == NEEDS_ROWS:
-                self._ensemble = resized(ensemble, *ensemble.means.shape, min(2 * len(ensemble.early) or 4, WARM_UP))
+                early = min(2 * len(ensemble.early) or 4, WARM_UP)
+                self._ensemble = resized(ensemble, len(ensemble.columns), len(ensemble.accounts), early)
             else:
                 self._ensemble = resized(ensemble, len(ensemble.columns), SLOTS, 0)
 

@@ -2,9 +2,9 @@
 
 from denband.learning.auto.accounts import correct, heaviest
 from denband.learning.auto.compiled import kernel
-from denband.learning.auto.layout import TRUSTED, Ensemble, Scratch, cell
-from denband.learning.auto.scales import clear_extent
-from denband.learning.auto.tuning import SPREAD_PSEUDO
+from denband.learning.auto.layout import LEVEL, TRUSTED, Ensemble, Scratch, cell
+from denband.learning.auto.scales import clear_extent, pool_squares
+from denband.learning.auto.tuning import SPREAD_CONFIDENCE
 
 # A prior is left alone until it is off by this factor.
 TOLERANCE = 1.3
@@ -25,7 +25,7 @@ def set_column(ensemble: Ensemble, i: int, mean: float, variance: float) -> None
 def forget_column(ensemble: Ensemble, i: int) -> None:
     column = ensemble.columns[i]
     clear_extent(column.extent)
-    column.square = 0.0
+    column.square = column.pooled = 0.0
     column.prior = column.told_variance
     set_column(ensemble, i, column.told_mean, column.told_variance)
 
@@ -34,7 +34,7 @@ def forget_column(ensemble: Ensemble, i: int) -> None:
 def open_column(ensemble: Ensemble, i: int) -> None:
     """Give a column its prior, now that its size is known."""
     column = ensemble.columns[i]
-    column.prior = ensemble.totals[0].spread / column.square
+    column.prior = ensemble.totals[0].spread / column.pooled
     variance = min(column.told_variance, column.prior) if column.told_variance else column.prior
     set_column(ensemble, i, column.told_mean, variance)
 
@@ -43,11 +43,12 @@ def open_column(ensemble: Ensemble, i: int) -> None:
 def learn_spread(ensemble: Ensemble) -> None:
     """Estimate how much one feature moves the reward, by MacKay's evidence update on the leading account."""
     totals, leader = ensemble.totals[0], heaviest(ensemble, 0, min(TRUSTED, len(ensemble.accounts)))
-    explained, determined = SPREAD_PSEUDO * totals.signal / totals.active, SPREAD_PSEUDO
+    pool_squares(ensemble)
+    explained, determined = SPREAD_CONFIDENCE * totals.signal / totals.active, SPREAD_CONFIDENCE
     for i in range(1, len(ensemble.columns)):
         column = ensemble.columns[i]
         if column.extent.count:
-            explained += ensemble.means[i, leader] ** 2 * column.square
+            explained += ensemble.means[i, leader] ** 2 * column.pooled
             determined += max(0.0, 1 - ensemble.covariances[cell(i, i), leader] / column.prior)
     totals.spread = min(explained / determined, 100 * totals.signal)
 
@@ -62,17 +63,19 @@ def review_prior(ensemble: Ensemble, scratch: Scratch) -> None:
     columns, slots = ensemble.means.shape
     i = totals.reviewed = (totals.reviewed + 1) % columns
     column = ensemble.columns[i]
-    if not column.extent.count:
+    if i == LEVEL:
         learn_spread(ensemble)
+    if not column.extent.count:
         return
-    prior = min(totals.spread / column.square, 4 * column.prior)
+    prior = min(totals.spread / column.pooled, 4 * column.prior)
     if 1 / TOLERANCE < prior / column.prior < TOLERANCE:
         return
     prior = max(prior, 1e-4 * column.prior)
     precision = 1 / prior - 1 / column.prior
     for a in range(slots):
-        variance = min(ensemble.covariances[cell(i, i), a], column.prior)
-        scratch.shrink[a] = precision / (1 + precision * variance)
+        variance = ensemble.covariances[cell(i, i), a]
+        # A rival that is wider than the prior does not hold the precision that would be taken back.
+        scratch.shrink[a] = precision / (1 + precision * variance) if variance < 1.01 * column.prior else 0.0
         scratch.step[a] = -scratch.shrink[a] * ensemble.means[i, a]
         for j in range(columns):
             scratch.gains[j, a] = ensemble.covariances[cell(i, j), a]

@@ -8,16 +8,18 @@ import numpy as np
 from denband.errors import UnreadableStateError
 from denband.learning.auto.compiled import entry, kernel
 from denband.learning.auto.layout import LEVEL, Ensemble, cell, cells
-from denband.learning.auto.tuning import ADMISSIBLE, EXPLORATION
+from denband.learning.auto.scales import reward_range
+from denband.learning.auto.tuning import ADMISSIBLE, COUNTED_EXPLORATION, EXPLORATION
 from denband.learning.policy import Floats, State
 
 VERSION = 1
 # Rows are scored this many at a time, transposed, so that each sits in a vector lane of its own.
 BLOCK = 64
+LOW, HIGH = -2, -1
 
 
 class AutoRanker:
-    """One array holds the means, the columns' centres, and then the factor's cells as float32."""
+    """One array holds the means, the columns' centres, the factor's cells as float32, and the rewards' range."""
 
     __slots__ = ("_packed", "_width")
 
@@ -46,7 +48,7 @@ class AutoRanker:
 
 
 def packed_size(columns: int) -> int:
-    return 2 * columns + (cells(columns) + 1) // 2
+    return 2 * columns + (cells(columns) + 1) // 2 + 2
 
 
 @kernel
@@ -83,9 +85,13 @@ def pack(ensemble: Ensemble, packed: Floats) -> None:
     columns = len(ensemble.columns)
     factor, lower = packed[2 * columns :].view(np.float32), np.zeros(len(ensemble.covariances))
     collapse(ensemble, packed, lower)
+    packed[LOW], packed[HIGH] = reward_range(ensemble.totals[0])
     if not ensemble.totals[0].learned:
         factor[LEVEL] = 1.0
         return
+    boldness = COUNTED_EXPLORATION if ensemble.totals[0].counted else EXPLORATION
+    # A column that few rows use is learned only by choosing them, whatever the kind of reward.
+    boldness += (COUNTED_EXPLORATION - boldness) * (1 - ensemble.totals[0].active / columns)
     for i in range(columns):
         packed[columns + i] = ensemble.columns[i].centre
         row = lower[cell(i, 0) :]
@@ -98,9 +104,9 @@ def pack(ensemble: Ensemble, packed: Floats) -> None:
                 row[j] = value / other[j] if other[j] else 0.0
             else:
                 row[j] = sqrt(value) if value > 1e-14 * abs(variance) else 0.0
-            factor[cell(i, j)] = EXPLORATION * row[j]
+            factor[cell(i, j)] = boldness * row[j]
         if i != LEVEL and not ensemble.columns[i].prior:
-            factor[cell(i, i)] = -EXPLORATION * sqrt(ensemble.totals[0].spread)
+            factor[cell(i, i)] = -boldness * sqrt(ensemble.totals[0].spread)
 
 
 @entry
@@ -120,11 +126,20 @@ def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> N
             for k in range(count):
                 mean[k] += weight * work[j, k]
                 part[k] = diagonal * (work[j, k] if diagonal >= 0 else work[j, k] != 0)
-            for i in range(j + 1, columns):
+            # Four columns at a time, to spare loads and stores of the running sum.
+            rest = columns - (columns - j - 1) % 4
+            for i in range(j + 1, rest, 4):
+                a, b, c, d = factor[cell(i, j)], factor[cell(i + 1, j)], factor[cell(i + 2, j)], factor[cell(i + 3, j)]
+                for k in range(count):
+                    part[k] += a * work[i, k] + b * work[i + 1, k] + c * work[i + 2, k] + d * work[i + 3, k]
+            for i in range(rest, columns):
                 value = np.float64(factor[cell(i, j)])
                 for k in range(count):
                     part[k] += value * work[i, k]
             for k in range(count):
                 variance[k] += part[k] ** 2
         for k in range(count):
-            means[start + k], widths[start + k] = mean[k], sqrt(variance[k])
+            # The mean is brought into range as far as it can be without moving the upper bound.
+            width = sqrt(variance[k])
+            shift = min(max(packed[LOW] - mean[k], 0.0), width) + min(packed[HIGH] - mean[k], 0.0)
+            means[start + k], widths[start + k] = mean[k] + shift, width - shift

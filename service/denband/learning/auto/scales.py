@@ -1,10 +1,10 @@
 """What is known of the rewards' and the columns' units, and the guard against values far outside them."""
 
-from math import exp, log
+from math import exp, inf, log
 
 from denband.learning.auto.compiled import kernel
-from denband.learning.auto.layout import Ensemble, Record
-from denband.learning.auto.tuning import FENCE, SIGNAL_COUNTED, SIGNAL_DENSE, SIZE_SHRINK
+from denband.learning.auto.layout import WARM_UP, Ensemble, Record
+from denband.learning.auto.tuning import COUNTED_SIGNAL, FENCE, SHARED_UNIT
 
 # Smaller values count as zero, which keeps variances and their inverses in range.
 TINY = 1e-18
@@ -45,8 +45,26 @@ def clear_extent(extent: Record) -> None:
 
 
 @kernel
+def novelty(rewards: Record, reward: float) -> float:
+    """The distance to the nearer of the last two rewards, so that a lone outlier stands out exactly once."""
+    return float(min(abs(reward - rewards.last), abs(reward - rewards.before_last)))
+
+
+@kernel
 def is_stuck(rewards: Record) -> bool:
     return bool(rewards.run * (1 - rewards.repeats) > UNLIKELY_RUN)
+
+
+@kernel
+def usual_chance(totals: Record) -> float:
+    """How many quanta a counted reward holds on average: for clicks, the click rate."""
+    return float(min(max((totals.rewards.mean - totals.base) / totals.quantum, 1e-4), 1 - 1e-4))
+
+
+@kernel
+def reward_range(totals: Record) -> tuple[float, float]:
+    """Where an expected reward can lie. The linear mean of a counted reward may stray outside."""
+    return (totals.base, totals.rewards.high) if totals.counted else (-inf, inf)
 
 
 @kernel
@@ -54,20 +72,22 @@ def note_reward(totals: Record, reward: float) -> None:
     """Update the rewards' moments, and the units that follow from them."""
     rewards = totals.rewards
     if not rewards.count:
-        rewards.first = rewards.last = rewards.low = rewards.high = reward
+        rewards.before_last = rewards.last = rewards.low = rewards.high = reward
         rewards.distinct = 1
     repeated = reward == rewards.last
     rewards.run = rewards.run + 1 if repeated else 0
-    rewards.last = reward
+    distance = novelty(rewards, reward)
+    rewards.before_last, rewards.last = rewards.last, reward
     if is_stuck(rewards):
         return
-    if abs(reward - rewards.first) > TINY:
-        extend(rewards.extent, abs(reward - rewards.first))
+    if distance > TINY:
+        extend(rewards.extent, distance)
     if reward != rewards.low and reward != rewards.high:
         rewards.distinct += 1
-    if reward < rewards.low:
-        rewards.at_low = 0.0
-    rewards.low, rewards.high = min(rewards.low, reward), max(rewards.high, reward)
+    # Once most rewards are known to sit on a floor, the odd refund does not move it.
+    if reward < rewards.low and not (totals.counted and rewards.count > WARM_UP):
+        rewards.low, rewards.at_low = reward, 0.0
+    rewards.high = max(rewards.high, reward)
 
     rewards.count = min(rewards.count + 1, MEMORY)
     share, deviation = 1 / rewards.count, reward - rewards.mean
@@ -82,11 +102,11 @@ def note_reward(totals: Record, reward: float) -> None:
     if totals.counted:
         totals.base = rewards.low
         totals.quantum = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
-        rate = min(max(excess / totals.quantum, 1e-4), 1 - 1e-4)
-        totals.signal = SIGNAL_COUNTED * (totals.quantum * min(rate, 1 - rate)) ** 2
+        rate = usual_chance(totals)
+        totals.signal = COUNTED_SIGNAL * (totals.quantum * min(rate, 0.5)) ** 2
         totals.noise = totals.quantum**2 * rate * (1 - rate)
     elif rewards.variance > TINY**2:
-        totals.signal = SIGNAL_DENSE * rewards.variance
+        totals.signal = rewards.variance
     elif rewards.count == 1:
         totals.signal = reward**2 if abs(reward) > TINY else 1.0
 
@@ -100,22 +120,23 @@ def note_value(column: Record, value: float) -> None:
 
 @kernel
 def pool_squares(ensemble: Ensemble) -> None:
-    """Pull the columns' sizes together, as far as chance explains their differences (James-Stein, in logs)."""
+    """Pull the columns' sizes together, as far as chance or a shared unit explains their differences."""
+    columns = ensemble.columns
     seen = total = squares = chance = plain = 0.0
-    for i in range(len(ensemble.columns)):
-        column = ensemble.columns[i]
-        count = column.extent.count
+    for i in range(len(columns)):
+        count, square = columns[i].extent.count, columns[i].square
         if count:
             seen += 1
-            plain += column.square
-            total += log(column.square)
-            squares += log(column.square) ** 2
+            plain += square
+            total += log(square)
+            squares += log(square) ** 2
+            # Roughly the variance of the log of a mean of this many squared normals.
             chance += 2 / count + 3 / count**2
-    scatter = squares - total**2 / max(seen, 1)
-    if scatter > 1e-9:
-        kept = max(0.0, 1 - SIZE_SHRINK * chance / scatter)
-        usual = kept * total / seen + (1 - kept) * log(plain / seen)
-        for i in range(len(ensemble.columns)):
-            column = ensemble.columns[i]
-            if column.extent.count:
-                column.square = exp(kept * log(column.square) + (1 - kept) * usual)
+    if not seen:
+        return
+    scatter = max(squares - total**2 / seen, 1e-9)
+    kept = max(0.0, 1 - 2 * chance / scatter) / (1 + (SHARED_UNIT * (seen - 1) / scatter) ** 2)
+    usual = kept * total / seen + (1 - kept) * log(plain / seen)
+    for i in range(len(columns)):
+        if columns[i].extent.count:
+            columns[i].pooled = exp(kept * log(columns[i].square) + (1 - kept) * usual)

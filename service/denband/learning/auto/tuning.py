@@ -1,33 +1,56 @@
-"""Constants."""
+"""The defaults. All are free of units, and docs/algorithm.md says where each enters."""
 
-EXPLORATION = 1.0
+# Ranking: standard deviations added to the mean, and the weight that makes an account admissible.
+EXPLORATION = 0.7
+COUNTED_EXPLORATION = 1.0
 ADMISSIBLE = 0.003
+
+# A value this many times further out than any before it is a stray.
 FENCE = 50.0
-SIGNAL_DENSE = 1.0
-SIGNAL_COUNTED = 0.5
-SPREAD_PSEUDO = 4.0
-DOF = 8.0
+
+# The prior on weights. Counted rewards are expected to vary, between arms, by this share of their squared rate.
+COUNTED_SIGNAL = 0.5
+# How many features' worth of evidence that first guess counts for.
+SPREAD_CONFIDENCE = 8.0
+# Columns are taken to share a unit while the variance of their log squares is below this.
+SHARED_UNIT = 2.0
+
+# The warm-up: the chance that a row of zeros earns nothing, and a log-normal guess at noise over signal.
+THROUGH_ORIGIN = 0.8
+NOISE_GUESS = 0.02
+NOISE_CONFIDENCE = 0.5
+
+# Measured rewards: the Student t's degrees of freedom, and the squared error past which a reward counts for less.
+FREEDOM = 20.0
 HUBER = 16.0
 NOISE_MEMORY = 500.0
-HAZARD = 3e-4
-HAZARD_PSEUDO = 0.5
-HAZARD_MEMORY = 30.0
-SWITCH = 1e-4
-STRIDE = 0.5
-MAX_STRIDE = 128.0
-SHIFT_KEPT = 0.9
-REFUTED = 1e-4
-OUTVOTED = 0.02
-WALK_SLOWEST = 1e-5
+
+# Counted rewards: the least chance of a hit, and of a miss, as shares of the usual ones.
+CHANCE_FLOOR = 0.2
+CHANCE_HEADROOM = 0.05
+# The share of an arm's noise that is taken from the whole stream's, as its own chance is only an estimate.
+POOLED_NOISE = 0.35
+
+# Rivals: rounds between audits, per unit of noise over signal.
+STRIDE = 1.0
+LONGEST_STRIDE = 128.0
+# The chance of each kind of change per audit before any was seen, and how many changes that guess counts for.
+HAZARD = 1e-3
+HAZARD_CONFIDENCE = 0.2
+# How much of each weight a shift leaves in place.
+SHIFT_KEPT = 0.85
+
+# Paces: the slowest rate of renewal per round, and the factor between neighbours.
+SLOWEST_PACE = 1e-5
 WALK_RATIO = 10.0
-TREND_SLOWEST = 1e-5
-TREND_RATIO = 6.0
-MOMENTUM = 0.5
-DAMPING = 0.25
-ORIGIN = 0.5
-ORIGIN_UNTIL = 24.0
-NOISE_GUESS = 0.03
-NOISE_DOUBT = 0.2
-SIZE_SHRINK = 1.5
-P_FLOOR = 0.2
-V_MIX = 0.5
+TREND_RATIO = 5.0
+# The weight with which a pace starts, and with which a refuted one is tried again.
+PACE_CHANCE = 1e-3
+PACE_RETRY = 0.0002
+# A trend's velocity learns at this share of its position's rate, and forgets at this share of its own.
+MOMENTUM = 1.0
+DAMPING = 0.05
+
+# An expert is replaced when all its paces together, and the one that last led, fall below these weights.
+OUTVOTED = 0.02
+REFUTED = 1e-4

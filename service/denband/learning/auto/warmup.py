@@ -4,10 +4,10 @@ from math import exp, log, sqrt
 
 from denband.learning.auto.accounts import correct, predict
 from denband.learning.auto.compiled import kernel
-from denband.learning.auto.layout import LEVEL, Ensemble, Scratch
+from denband.learning.auto.layout import LEVEL, WARM_UP, Ensemble, Scratch
 from denband.learning.auto.priors import forget_column, open_column, set_column
 from denband.learning.auto.scales import TINY, note_value, pool_squares
-from denband.learning.auto.tuning import NOISE_DOUBT, NOISE_GUESS, ORIGIN, ORIGIN_UNTIL
+from denband.learning.auto.tuning import NOISE_CONFIDENCE, NOISE_GUESS, THROUGH_ORIGIN
 from denband.learning.policy import Floats
 
 REWARD, OFFSET = 0, 1
@@ -67,7 +67,7 @@ def fit_noise(ensemble: Ensemble, work: Floats) -> tuple[float, float]:
         for m in range(n + 1):
             product = 0.0
             for i in range(1, len(ensemble.columns)):
-                square = ensemble.columns[i].square
+                square = ensemble.columns[i].pooled
                 if square:
                     product += centred(ensemble, n, i) * centred(ensemble, m, i) / square
             work[m, n] = product / totals.active
@@ -94,18 +94,19 @@ def fit_noise(ensemble: Ensemble, work: Floats) -> tuple[float, float]:
             one_one += ones[n] ** 2
             one_target += ones[n] * targets[n]
             target_target += targets[n] ** 2
+        # The last fit always frees the level, so that a wrong guess at it cannot later pass for a change.
         for through_origin in (False, True):
             if through_origin:
                 misfit = target_target + 2 * usual * one_target + usual**2 * one_one
-                evidence = log(ORIGIN) if count < ORIGIN_UNTIL else -1e9
+                evidence = log(THROUGH_ORIGIN) if count < WARM_UP else -1e9
             else:
                 # The level's prior is centred on zero, and wide enough to reach the rewards.
                 width = 1 + usual**2 / totals.signal
                 level = one_target / one_one
                 misfit = target_target - level * one_target + (usual + level) ** 2 / (width + 1 / one_one)
-                evidence = log(1 - ORIGIN) - log(1 + width * one_one) / 2
+                evidence = log(1 - THROUGH_ORIGIN) - log(1 + width * one_one) / 2
             misfit = max(misfit, 1e-9 * totals.signal)
-            evidence -= log_volume + count / 2 * log(misfit) + NOISE_DOUBT / 2 * log(share / NOISE_GUESS) ** 2
+            evidence -= log_volume + count / 2 * log(misfit) + NOISE_CONFIDENCE / 2 * log(share / NOISE_GUESS) ** 2
             rescale, weight = exp(min(top - evidence, 0.0)), exp(min(evidence - top, 0.0))
             top = max(top, evidence)
             total = total * rescale + weight
@@ -122,6 +123,7 @@ def fit_noise(ensemble: Ensemble, work: Floats) -> tuple[float, float]:
 
 @kernel
 def refit(ensemble: Ensemble, scratch: Scratch, work: Floats) -> None:
+    """Choose units, noise and priors from all the rows so far, and learn those rows again."""
     totals, early = ensemble.totals[0], ensemble.early
     measure_columns(ensemble)
     if totals.counted or totals.rewards.distinct == 1:
@@ -132,6 +134,7 @@ def refit(ensemble: Ensemble, scratch: Scratch, work: Floats) -> None:
         for n in range(totals.early):
             level += (early[n, REWARD] - early[n, OFFSET]) / totals.early
         if totals.early == 1:
+            # A lone reward is credited to its row's features, which gives the next choice a direction.
             level, doubt, totals.noise = 0.0, 0.25 * totals.signal, 0.1 * totals.signal
     else:
         level, doubt = fit_noise(ensemble, work)

@@ -1,0 +1,67 @@
+"""How experts take office: a refuted one retires, and a rival or a retired expert replaces it."""
+
+from denband.learning.auto.accounts import NEGLIGIBLE, copy_account, heaviest, normalise, weight_of
+from denband.learning.auto.compiled import kernel
+from denband.learning.auto.layout import FIRST_RETIRED, FIRST_RIVAL, KINDS, PACES, RETURN, SLOTS, TRUSTED, Ensemble
+from denband.learning.auto.tuning import OUTVOTED, PACE_CHANCE, REFUTED
+
+# A successor first sees about as many rewards as it has weights to learn, so that it can say what moved.
+SHORTEST_TRIAL, LONGEST_TRIAL = 4, 24
+
+
+@kernel
+def install(ensemble: Ensemble, source: int) -> None:
+    """Make an account the serving expert, at every pace, with no rivals."""
+    accounts = ensemble.accounts
+    for a in range(SLOTS):
+        if a < PACES:
+            copy_account(ensemble, source, a)
+            accounts[a].pace = a
+            accounts[a].weight = 1.0 if a == ensemble.totals[0].pace else PACE_CHANCE
+        else:
+            accounts[a].weight = NEGLIGIBLE if accounts[a].retired_at else 0.0
+    normalise(ensemble)
+
+
+@kernel
+def judge(ensemble: Ensemble) -> bool:
+    """Replace the serving expert if it is refuted. Returns whether that is a change to announce."""
+    totals, accounts = ensemble.totals[0], ensemble.accounts
+    standing = weight_of(ensemble, 0, PACES)
+    if standing > 0.5:
+        totals.trusted_at, totals.pace = totals.learned, heaviest(ensemble, 0, PACES)
+    if standing > OUTVOTED or accounts[totals.pace].weight > REFUTED:
+        return False
+    winner = heaviest(ensemble, FIRST_RIVAL, SLOTS)
+    reused = winner >= FIRST_RETIRED
+    began_at = totals.trusted_at if reused else accounts[winner].born_at - 1
+    if totals.learned - began_at <= min(SHORTEST_TRIAL + totals.active, LONGEST_TRIAL) or accounts[winner].weight < 0.3:
+        return False
+    if reused:
+        for kind in range(KINDS):
+            accounts[winner].seen[kind] = accounts[TRUSTED].seen[kind] + (kind == RETURN)
+    install(ensemble, winner)
+    retire(ensemble, winner, began_at)
+    return True
+
+
+@kernel
+def retire(ensemble: Ensemble, winner: int, began_at: int) -> None:
+    """Keep the old expert as it was when last trusted, in the winner's slot or else that of the longest retired."""
+    totals, accounts = ensemble.totals[0], ensemble.accounts
+    totals.changes += 1
+    totals.reused = winner >= FIRST_RETIRED
+    if totals.reused:
+        slot = winner
+        expert, born_at, served = accounts[slot].expert, accounts[slot].born_at, accounts[slot].served
+    else:
+        slot, expert, born_at, served = FIRST_RETIRED, totals.changes, began_at, 0
+        for a in range(FIRST_RETIRED, SLOTS):
+            if accounts[a].retired_at < accounts[slot].retired_at:
+                slot = a
+    copy_account(ensemble, TRUSTED, slot)
+    retired, trial = accounts[slot], totals.learned - began_at
+    retired.expert, retired.born_at, retired.served = totals.expert, totals.born_at, max(totals.served - trial, 0)
+    retired.retired_at, retired.weight = totals.learned, NEGLIGIBLE
+    totals.expert, totals.born_at, totals.served = expert, born_at, served + trial
+    totals.predecessor, totals.began_at = slot, began_at
