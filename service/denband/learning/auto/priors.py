@@ -3,7 +3,7 @@
 from denband.learning.auto.accounts import correct, heaviest
 from denband.learning.auto.compiled import kernel
 from denband.learning.auto.layout import LEVEL, TRUSTED, Ensemble, Scratch, cell
-from denband.learning.auto.scales import clear_extent, pool_squares
+from denband.learning.auto.scales import clear_extent, is_stuck, pool_squares
 from denband.learning.auto.tuning import SPREAD_CONFIDENCE
 
 # A prior is left alone until it is off by this factor.
@@ -63,7 +63,7 @@ def review_prior(ensemble: Ensemble, scratch: Scratch) -> None:
     columns, slots = ensemble.means.shape
     i = totals.reviewed = (totals.reviewed + 1) % columns
     column = ensemble.columns[i]
-    if i == LEVEL:
+    if i == LEVEL and not is_stuck(totals.rewards):
         learn_spread(ensemble)
     if not column.extent.count:
         return

@@ -9,7 +9,7 @@ from denband.errors import UnreadableStateError
 from denband.learning.auto.compiled import entry, kernel
 from denband.learning.auto.layout import LEVEL, Ensemble, cell, cells
 from denband.learning.auto.scales import reward_range
-from denband.learning.auto.tuning import ADMISSIBLE, COUNTED_EXPLORATION, EXPLORATION
+from denband.learning.auto.tuning import ADMISSIBLE, DENSE_EXPLORATION, EXPLORATION
 from denband.learning.policy import Floats, State
 
 VERSION = 1
@@ -79,6 +79,19 @@ def summarise(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
     collapse(ensemble, mean, covariance)
 
 
+@kernel
+def exploration(ensemble: Ensemble) -> float:
+    """How many standard deviations the bound lies above the mean.
+
+    Dense rows explore by their own variety, while a column that few rows use is learned only by choosing them.
+    """
+    totals, seen = ensemble.totals[0], 1.0
+    for i in range(len(ensemble.columns)):
+        seen += ensemble.columns[i].extent.count > 0
+    density = 0.0 if totals.counted else min(totals.active / seen, 1.0)
+    return EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density
+
+
 @entry
 def pack(ensemble: Ensemble, packed: Floats) -> None:
     """Fill an array of zeros. An unseen column has no scale yet: its diagonal holds minus its width for any value."""
@@ -89,9 +102,7 @@ def pack(ensemble: Ensemble, packed: Floats) -> None:
     if not ensemble.totals[0].learned:
         factor[LEVEL] = 1.0
         return
-    boldness = COUNTED_EXPLORATION if ensemble.totals[0].counted else EXPLORATION
-    # A column that few rows use is learned only by choosing them, whatever the kind of reward.
-    boldness += (COUNTED_EXPLORATION - boldness) * (1 - ensemble.totals[0].active / columns)
+    boldness = exploration(ensemble)
     for i in range(columns):
         packed[columns + i] = ensemble.columns[i].centre
         row = lower[cell(i, 0) :]

@@ -12,13 +12,26 @@ from denband.learning.auto.layout import (
     RIVAL_SLOTS,
     SHIFT,
     SLOTS,
+    STEADY,
     TRUSTED,
     UPHEAVAL,
     Ensemble,
     Scratch,
     cell,
 )
-from denband.learning.auto.tuning import HAZARD, HAZARD_CONFIDENCE, LONGEST_STRIDE, PACE_RETRY, SHIFT_KEPT, STRIDE
+from denband.learning.auto.scales import is_stuck, missed_hits
+from denband.learning.auto.tuning import (
+    HAZARD,
+    HAZARD_CONFIDENCE,
+    LONGEST_STRIDE,
+    PACE_RETRY,
+    RESTLESS,
+    SHIFT_KEPT,
+    STRIDE,
+)
+
+# An expert is not trusted while this many hits are missing, since it may be learning a dead feed.
+SUSPICIOUS_SILENCE = 2
 
 
 @kernel
@@ -32,7 +45,8 @@ def audit(ensemble: Ensemble, scratch: Scratch, error: float) -> None:
     totals.exposure += elapsed
 
     leader = heaviest(ensemble, 0, TRUSTED)
-    totals.usual_level += (ensemble.means[LEVEL, leader] - totals.usual_level) * elapsed / totals.exposure
+    if not is_stuck(totals.rewards):
+        totals.usual_level += (ensemble.means[LEVEL, leader] - totals.usual_level) * elapsed / totals.exposure
     tend_expert(ensemble)
     for kind in range(KINDS):
         seen = HAZARD_CONFIDENCE
@@ -52,12 +66,13 @@ def audit(ensemble: Ensemble, scratch: Scratch, error: float) -> None:
 def tend_expert(ensemble: Ensemble) -> None:
     """Keep a copy of the expert while it is trusted, and restart its refuted paces from its best one."""
     best, standing = heaviest(ensemble, 0, PACES), weight_of(ensemble, 0, PACES)
-    if standing > 0.5:
+    if standing > 0.5 and missed_hits(ensemble.totals[0]) < SUSPICIOUS_SILENCE:
         copy_account(ensemble, best, TRUSTED)
+    retry = standing * PACE_RETRY * (1 if best == STEADY else RESTLESS)
     for a in range(PACES):
-        if ensemble.accounts[a].weight < PACE_RETRY * standing / 100:
+        if ensemble.accounts[a].weight < retry / 100:
             copy_account(ensemble, best, a)
-            ensemble.accounts[a].weight = PACE_RETRY * standing
+            ensemble.accounts[a].weight = retry
 
 
 @kernel

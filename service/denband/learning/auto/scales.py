@@ -62,6 +62,13 @@ def usual_chance(totals: Record) -> float:
 
 
 @kernel
+def missed_hits(totals: Record) -> float:
+    """How many hits the current run of empty counted rewards would usually have held."""
+    is_empty = totals.counted and totals.rewards.last == totals.base
+    return totals.rewards.run * usual_chance(totals) if is_empty else 0.0
+
+
+@kernel
 def reward_range(totals: Record) -> tuple[float, float]:
     """Where an expected reward can lie. The linear mean of a counted reward may stray outside."""
     return (totals.base, totals.rewards.high) if totals.counted else (-inf, inf)
@@ -135,7 +142,7 @@ def pool_squares(ensemble: Ensemble) -> None:
     if not seen:
         return
     scatter = max(squares - total**2 / seen, 1e-9)
-    kept = max(0.0, 1 - 2 * chance / scatter) / (1 + (SHARED_UNIT * (seen - 1) / scatter) ** 2)
+    kept = 1 / (1 + ((2 * chance + SHARED_UNIT * (seen - 1)) / scatter) ** 4)
     usual = kept * total / seen + (1 - kept) * log(plain / seen)
     for i in range(len(columns)):
         if columns[i].extent.count:

@@ -2,22 +2,35 @@
 
 from denband.learning.auto.accounts import NEGLIGIBLE, copy_account, heaviest, normalise, weight_of
 from denband.learning.auto.compiled import kernel
-from denband.learning.auto.layout import FIRST_RETIRED, FIRST_RIVAL, KINDS, PACES, RETURN, SLOTS, TRUSTED, Ensemble
-from denband.learning.auto.tuning import OUTVOTED, PACE_CHANCE, REFUTED
+from denband.learning.auto.layout import (
+    FIRST_RETIRED,
+    FIRST_RIVAL,
+    KINDS,
+    PACES,
+    RETURN,
+    SLOTS,
+    STEADY,
+    TRUSTED,
+    Ensemble,
+)
+from denband.learning.auto.scales import missed_hits
+from denband.learning.auto.tuning import OUTVOTED, PACE_CHANCE, REFUTED, RESTLESS
 
 # A successor first sees about as many rewards as it has weights to learn, so that it can say what moved.
 SHORTEST_TRIAL, LONGEST_TRIAL = 4, 24
+# Chance does not explain this many missing hits in a row.
+DEAD_SILENCE = 25
 
 
 @kernel
 def install(ensemble: Ensemble, source: int) -> None:
     """Make an account the serving expert, at every pace, with no rivals."""
-    accounts = ensemble.accounts
+    accounts, pace = ensemble.accounts, ensemble.totals[0].pace
     for a in range(SLOTS):
         if a < PACES:
             copy_account(ensemble, source, a)
             accounts[a].pace = a
-            accounts[a].weight = 1.0 if a == ensemble.totals[0].pace else PACE_CHANCE
+            accounts[a].weight = 1.0 if a == pace else PACE_CHANCE * (1 if pace == STEADY else RESTLESS)
         else:
             accounts[a].weight = NEGLIGIBLE if accounts[a].retired_at else 0.0
     normalise(ensemble)
@@ -30,6 +43,13 @@ def judge(ensemble: Ensemble) -> bool:
     standing = weight_of(ensemble, 0, PACES)
     if standing > 0.5:
         totals.trusted_at, totals.pace = totals.learned, heaviest(ensemble, 0, PACES)
+    silent_since = totals.learned - totals.rewards.run
+    if missed_hits(totals) > DEAD_SILENCE and accounts[totals.predecessor].retired_at < silent_since:
+        # A fast pace can follow the rewards down to nothing, and would lose the expert that is needed afterwards.
+        totals.pace = STEADY
+        install(ensemble, heaviest(ensemble, 0, TRUSTED))
+        retire(ensemble, STEADY, silent_since)
+        return True
     if standing > OUTVOTED or accounts[totals.pace].weight > REFUTED:
         return False
     winner = heaviest(ensemble, FIRST_RIVAL, SLOTS)

@@ -1,15 +1,15 @@
 """The defaults. All are free of units, and docs/algorithm.md says where each enters."""
 
 # Ranking: standard deviations added to the mean, and the weight that makes an account admissible.
-EXPLORATION = 0.7
-COUNTED_EXPLORATION = 1.0
+EXPLORATION = 1.0
+DENSE_EXPLORATION = 0.7
 ADMISSIBLE = 0.003
 
 # A value this many times further out than any before it is a stray.
 FENCE = 50.0
 
 # The prior on weights. Counted rewards are expected to vary, between arms, by this share of their squared rate.
-COUNTED_SIGNAL = 0.5
+COUNTED_SIGNAL = 0.4
 # How many features' worth of evidence that first guess counts for.
 SPREAD_CONFIDENCE = 8.0
 # Columns are taken to share a unit while the variance of their log squares is below this.
@@ -35,8 +35,8 @@ POOLED_NOISE = 0.35
 STRIDE = 1.0
 LONGEST_STRIDE = 128.0
 # The chance of each kind of change per audit before any was seen, and how many changes that guess counts for.
-HAZARD = 1e-3
-HAZARD_CONFIDENCE = 0.2
+HAZARD = 0.0007
+HAZARD_CONFIDENCE = 0.5
 # How much of each weight a shift leaves in place.
 SHIFT_KEPT = 0.85
 
@@ -47,10 +47,12 @@ TREND_RATIO = 5.0
 # The weight with which a pace starts, and with which a refuted one is tried again.
 PACE_CHANCE = 1e-3
 PACE_RETRY = 0.0002
+# Both are this many times greater once tastes are seen to drift.
+RESTLESS = 10.0
 # A trend's velocity learns at this share of its position's rate, and forgets at this share of its own.
 MOMENTUM = 1.0
 DAMPING = 0.05
 
 # An expert is replaced when all its paces together, and the one that last led, fall below these weights.
-OUTVOTED = 0.02
+OUTVOTED = 0.01
 REFUTED = 1e-4
