@@ -9,8 +9,8 @@ from denband.api.config import CONFIG_VARIABLE, Config, is_loopback
 from denband.errors import InvalidInputError
 
 DRAIN_SECONDS = 20
-# A first start compiles the learner, during which a worker cannot answer its supervisor.
-COMPILE_SECONDS = 300
+# A worker that is compiling the learner is slow to answer its supervisor, which also waits this long on a dead one.
+PING_SECONDS = 15
 
 
 def serve(config: Config, host: str, port: int, workers: int) -> None:
@@ -36,6 +36,7 @@ def _run(config: Config, host: str, port: int, workers: int) -> None:
         port=port,
         workers=workers,
         lifespan="on",
+        http="denband.api.protocol:CorkedProtocol",
         ws="none",
         access_log=False,
         proxy_headers=False,
@@ -44,5 +45,5 @@ def _run(config: Config, host: str, port: int, workers: int) -> None:
         # Longer than load balancers keep idle connections, so that they are the ones to close them.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=DRAIN_SECONDS,
-        timeout_worker_healthcheck=COMPILE_SECONDS,
+        timeout_worker_healthcheck=PING_SECONDS,
     )

@@ -26,6 +26,8 @@ REGISTRY_STAMP = PREFIXES[0] + b"registry-stamp"
 WORKERS = PREFIXES[0] + b"workers"
 ITEM_CHANGES = PREFIXES[0] + b"item-changes"
 TICKETS = b"denband:{*}:ticket:*"
+METRICS_ROSTER = PREFIXES[0] + b"metrics-roster"
+METRICS_REPORTS = PREFIXES[0] + b"metrics-reports"
 # Each partition's groups that a learner should visit, by time; and its groups' summaries.
 AGENDAS = [prefix + b"agenda" for prefix in PREFIXES]
 SUMMARIES = [prefix + b"summaries" for prefix in PREFIXES]

@@ -15,7 +15,7 @@ from denband.errors import DenbandError, UnreadableStateError
 from denband.evaluation.intervals import Verdict
 from denband.evaluation.report import Report, report
 from denband.evaluation.tally import Tally
-from denband.serving.keys import PREFIXES
+from denband.serving.keys import METRICS_REPORTS
 from denband.serving.service import Service
 from denband.store import codec
 from denband.store.operations import get, put
@@ -24,7 +24,6 @@ from denband.store.operations import get, put
 GROUPS_AT_ONCE = 100
 FRESH_SECONDS = 60
 
-KEY = PREFIXES[0] + b"metrics-reports"
 
 
 class Merged(Struct):
@@ -42,7 +41,7 @@ class Lifts:
         if sum(map(len, shadowed.values())) <= GROUPS_AT_ONCE:
             return await self._merge(shadowed)
         # The result goes through the store, so that a worker that is seldom scraped is no further behind.
-        (stored,) = await self._service.store.read(get(KEY))
+        (stored,) = await self._service.store.read(get(METRICS_REPORTS))
         merged = Merged()
         with suppress(UnreadableStateError):
             merged = codec.decode(stored or b"", Merged)
@@ -68,7 +67,7 @@ class Lifts:
     async def _merge_and_share(self, shadowed: Census) -> None:
         with suppress(DenbandError):
             reports = await self._merge(shadowed)
-            await self._service.store.run([put(KEY, codec.encode(Merged(time.time(), reports)))])
+            await self._service.store.run([put(METRICS_REPORTS, codec.encode(Merged(time.time(), reports)))])
 
 
 def lift_families(reports: dict[str, Report]) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ from heapq import nsmallest
 from msgspec import Struct, structs
 
 from denband.errors import UnavailableError, UnreadableStateError
-from denband.serving.keys import PREFIXES
+from denband.serving.keys import METRICS_ROSTER
 from denband.serving.records import Summary
 from denband.serving.service import Service
 from denband.store import codec
@@ -21,7 +21,6 @@ MOST_LABELLED = 1_000
 # The label of all other groups together. A group that really has this name is always among them.
 OTHERS = "(other)"
 
-KEY = PREFIXES[0] + b"metrics-roster"
 
 
 class Sums(Struct, array_like=True, frozen=True):
@@ -53,7 +52,7 @@ Census = dict[str, list[Summary]]
 async def take_census(service: Service) -> tuple[Census, Roster]:
     """The roster is read before the groups and replaced only if unchanged, so it never meets older counts."""
     store = service.store
-    (stored,) = await store.read(get(KEY))
+    (stored,) = await store.read(get(METRICS_ROSTER))
     census: Census = defaultdict(list, {placement.name: [] for placement in service.placements.by_id.values()})
     for summary in await service.inspector.summaries():
         census[summary.placement].append(summary)
@@ -61,9 +60,9 @@ async def take_census(service: Service) -> tuple[Census, Roster]:
     new = advanced(old, census)
     # A store that is full can still be watched.
     with suppress(UnavailableError):
-        if new != old and await store.run([require_value(KEY, stored), put(KEY, codec.encode(new))]) is None:
+        if new != old and await store.run([require_value(METRICS_ROSTER, stored), put(METRICS_ROSTER, codec.encode(new))]) is None:
             # Another scrape was first. Its totals are the ones that later scrapes will add to.
-            return census, _decoded(*await store.read(get(KEY)))
+            return census, _decoded(*await store.read(get(METRICS_ROSTER)))
     return census, new
 
 
