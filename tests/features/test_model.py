@@ -177,3 +177,11 @@ def test_a_flood_of_new_arms_fills_a_bounded_table_and_spares_real_features():
     assert model.nbytes < 100 * CAPACITY
     means = model.score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
     np.testing.assert_allclose(means, [1, 0], atol=0.1)
+
+
+def test_offers_scored_together_get_their_own_scores():
+    rng, scorer = np.random.default_rng(3), trained().scorer()
+    plain = [offer_of(*rng.normal(size=(count, 3)).tolist()) for count in (2, 5, 1)]
+    for offers in (plain, [*plain, mixed_offer(rng)], [*plain, offer_of([1, 2])], []):
+        for together, offer in zip(scorer.score_many(offers), offers, strict=True):
+            np.testing.assert_allclose(together, scorer.score(offer), rtol=1e-5, atol=1e-6)

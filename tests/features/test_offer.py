@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from denband.errors import InvalidInputError
+from denband.features.memo import Memo
 from denband.features.offer import Candidate, Item, Offer, unfeatured_ids, unpack
 from denband.features.vectors import matrix_of
 from denband.limits import CANDIDATES, FEATURES, LIST_LENGTH, NESTING
@@ -189,3 +190,24 @@ def test_long_lists_are_stored_in_four_bytes_a_number():
 def test_the_schema_describes_features():
     schema = msgspec.json.schema(Candidate)["$defs"]["Candidate"]["properties"]["features"]
     assert {option["type"] for option in schema["anyOf"]} == {"array", "object", "null"}
+
+
+def test_an_object_seen_before_is_not_read_again_but_a_plain_list_is():
+    first, second = (decoded([{"id": 1, "features": {"x": 1}}, {"id": 2, "features": [1]}]) for _ in range(2))
+    shared = [
+        Item.of(one.features, "") is Item.of(other.features, "") for one, other in zip(first, second, strict=True)
+    ]
+    assert shared == [True, False]
+
+
+def test_values_that_python_finds_equal_are_not_confused():
+    values = [True, 1, [1], False, 0]
+    assert len({Offer(["a"], {"x": value}).terms()[0].tobytes() for value in values}) == len(values)
+
+
+def test_a_memo_stays_within_its_bytes():
+    memo = Memo(str.upper, lambda key, _: len(key), 100)
+    for key in [*map(str, range(500)), "x" * 101, "last"]:
+        assert memo[key] == key.upper()
+        assert sum(map(len, memo)) <= 100
+    assert "last" in memo

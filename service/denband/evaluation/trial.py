@@ -1,21 +1,17 @@
 """One policy's pass over a log, as if in shadow: each decision is scored before it is learned."""
 
 from collections import defaultdict, deque
-from copy import copy
 from datetime import UTC, datetime
 from functools import partial
-from itertools import accumulate, pairwise
 from random import Random
 
-import numpy as np
 from msgspec import Struct
 
 from denband.evaluation.logs.log import Event
 from denband.evaluation.shadow import route
 from denband.evaluation.tally import Tally
 from denband.features.model import Model, Scorer, Shift
-from denband.features.offer import Offer
-from denband.learning.policy import MOST_CHANGE_POINTS, Floats, Parameters
+from denband.learning.policy import MOST_CHANGE_POINTS, Parameters
 from denband.learning.ranking import Ranking
 
 # As in the service, rewards are learned in batches. A batch is a small share of what the group has learned.
@@ -53,7 +49,7 @@ class Trial:
             self._learn(model, batch)
 
     def _score(self, scorer: Scorer, events: list[Event], tally: Tally) -> None:
-        for event, (scores, means) in zip(events, _scores(scorer, [event.offer for event in events]), strict=True):
+        for event, (scores, means) in zip(events, scorer.score_many([event.offer for event in events]), strict=True):
             ranking, first = Ranking(scores), event.first_slot
             routed = route(
                 event.logged,
@@ -88,17 +84,3 @@ class Trial:
                 time = None if event.time is None else datetime.fromtimestamp(event.time, UTC)
                 delay = change.detected_at - change.began_at
                 self.change_points.append(FoundChange(event.group, event.line, event.number, time, delay, change.moved))
-
-
-def _scores(scorer: Scorer, offers: list[Offer]) -> list[tuple[Floats, Floats]]:
-    """Each offer's scores and means. Arms that are only lists of numbers are scored together, which is far faster."""
-    width = scorer.columns.list_length
-    matrices = [
-        offer.matrix for offer in offers if offer.plain and offer.matrix is not None and offer.list_length == width
-    ]
-    if len(matrices) < len(offers):
-        return list(map(scorer.score, offers))
-    joined = copy(offers[0])
-    joined.ids, joined.matrix = [arm for offer in offers for arm in offer.ids], np.concatenate(matrices)
-    scores, means = scorer.score(joined)
-    return [(scores[start:end], means[start:end]) for start, end in pairwise(accumulate(map(len, matrices), initial=0))]

@@ -13,11 +13,10 @@ from denband.features.factors import (
     Factors,
     arm_factors,
     context_factors,
-    next_identity,
     room_for_factors,
 )
+from denband.features.keys import Keys, mix
 from denband.features.scales import standardise
-from denband.features.scanning import mix
 from denband.features.table import Index, Records, find
 from denband.features.terms import Numbers, Terms
 from denband.learning.policy import Floats
@@ -38,7 +37,7 @@ LEAST_SHARE = 1e-4
 
 @njit(cache=True)
 def score_arms(
-    terms: Terms, numbers: Numbers, ids: bytes, beliefs: Records, index: Index, prior: float, listed: bool, rows: Floats
+    terms: Terms, numbers: Numbers, ids: Keys, beliefs: Records, index: Index, prior: float, listed: bool, rows: Floats
 ) -> Floats:
     """Add each arm's crosses to its row if the policy holds them. Return the others' mean and variance, by arm.
 
@@ -52,10 +51,9 @@ def score_arms(
     summaries = np.zeros(room + _REMEMBERED_LABELS, _SUMMARY)
     held = np.empty((len(summaries), len(partners), 2))
     moments = np.zeros((2, len(rows)))
-    at, id_at = context_terms, np.uint64(0)
+    at = context_terms
     for arm in range(len(rows)):
-        identity, id_at = next_identity(ids, id_at)
-        count, at, taken = arm_factors(terms, at, numbers, taken, identity, context_terms, factors)
+        count, at, taken = arm_factors(terms, at, numbers, taken, ids[arm], context_terms, factors)
         mean = variance = 0.0
         for place in range(count):
             factor = factors[place]
@@ -75,12 +73,11 @@ def score_arms(
 
 
 @njit(cache=True)
-def factors_of(terms: Terms, numbers: Numbers, ids: bytes) -> tuple[Factors, Factors]:
+def factors_of(terms: Terms, numbers: Numbers, ids: Keys) -> tuple[Factors, Factors]:
     """The factors of a single arm, and of its context."""
     room, context_terms, taken = room_for_factors(terms)
     factors, partners = np.empty(room, FACTOR), np.empty(room, FACTOR)
-    identity = next_identity(ids, np.uint64(0))[0]
-    count = arm_factors(terms, context_terms, numbers, taken, identity, context_terms, factors)[0]
+    count = arm_factors(terms, context_terms, numbers, taken, ids[0], context_terms, factors)[0]
     return factors[:count], partners[: context_factors(terms, numbers, context_terms, partners)]
 
 

@@ -5,7 +5,7 @@ from hashlib import shake_128
 import numpy as np
 from numba import njit
 
-from denband.features.scanning import STEP, Place, mix, scan_text
+from denband.features.keys import mix
 from denband.features.terms import CATEGORY, LIST, NUMBER, OBJECT, PLAIN_LIST, Numbers, Terms
 from denband.limits import LIST_LENGTH
 
@@ -32,6 +32,7 @@ SKETCH = 16
 MOST_PARTNERS = 128
 MOST_MATCHES = 4
 
+_IDENTITY_FIELD = np.uint64(2)
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _SIGNS = np.unpackbits(np.frombuffer(shake_128(b"sketch").digest(LIST_LENGTH // 8), np.uint8)) * np.float32(2) - 1
 
@@ -75,19 +76,13 @@ def arm_factors(
     if terms[at]["kind"] == OBJECT or context_terms > 1 or terms[at]["value"] > WIDEST_PLAIN:
         count = _put(out, count, CONSTANT_KEY, CONSTANT_KEY, CONSTANT, 1.0, 1.0, at, -1)
     if terms[at]["kind"] == OBJECT:
-        count, at = _put(out, count, identity, CONSTANT_KEY + STEP, IDENTITY, IDENTITY_SHARE, 1.0, at, 0), at + 1
+        count, at = _put(out, count, identity, _IDENTITY_FIELD, IDENTITY, IDENTITY_SHARE, 1.0, at, 0), at + 1
     while at < len(terms) and (at == first or terms[at]["kind"] > PLAIN_LIST):
         count, end = _term_factors(terms, at, numbers, taken, True, out, count)
         if end > taken:
             count = _matches(terms, at, numbers, taken, context_terms, out, count)
         at, taken = at + 1, end
     return count, at, taken
-
-
-@njit(cache=True)
-def next_identity(ids: bytes, at: Place) -> tuple[np.uint64, Place]:
-    """The key of the id after `at`, in a compact JSON list."""
-    return scan_text(ids, at + STEP, _STRIDE)
 
 
 def part_name(part: int, length: int) -> str:

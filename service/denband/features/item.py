@@ -1,12 +1,13 @@
 """One arm's features, checked and encoded."""
 
-from functools import lru_cache
+from sys import getsizeof
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from denband.errors import InvalidInputError
+from denband.features.memo import Memo
 from denband.features.objects import TOO_DEEP, read_object
 from denband.features.packing import Kept, kept
 from denband.features.terms import OBJECT, PLAIN_LIST, opening
@@ -29,7 +30,10 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     def of(features: Any, field: str) -> "Item":
         """Features as Python values or as undecoded JSON. Errors name `field`."""
         try:
-            return _item(_decoded(features) if type(features) is msgspec.Raw else features)
+            if type(features) is not msgspec.Raw:
+                return _item(features)
+            text = bytes(features)
+            return object_items[text] if text.startswith(b"{") else _item(_decoded(text))
         except InvalidInputError as error:
             raise InvalidInputError(field + error.field, error.cause) from None
 
@@ -42,26 +46,30 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 BARE = Item(opening(OBJECT))
 
 
-@lru_cache
-def list_terms(length: int) -> bytes:
-    return opening(PLAIN_LIST, length)
-
-
 def _item(features: Any) -> Item:
     if features is None:
         return BARE
     if isinstance(features, dict):
-        text, terms, numbers = read_object(features)
-        return Item(terms.tobytes(), numbers.tobytes(), b"", kept(text))
+        return _object_item(features)
     if isinstance(features, np.ndarray):
         features = features.tolist()
     if not isinstance(features, list | tuple):
         raise InvalidInputError("", "must be a list of numbers, or an object")
     vector = stored_vector(features, "")
-    return Item(list_terms(len(features)), vector, vector, vector)
+    return Item(opening(PLAIN_LIST, len(features)), vector, vector, vector)
 
 
-def _decoded(features: msgspec.Raw) -> Any:
+def _object_item(features: Any) -> Item:
+    if not isinstance(features, dict):
+        raise InvalidInputError("", "must be an object")
+    try:
+        terms, numbers = read_object(features)
+        return Item(terms, numbers, b"", kept(features, len(numbers)))
+    except (TypeError, UnicodeEncodeError):
+        raise InvalidInputError("", "must hold only JSON values, with names and text in valid Unicode") from None
+
+
+def _decoded(features: bytes | str) -> Any:
     try:
         return _from_json(features)
     except msgspec.ValidationError:
@@ -70,3 +78,9 @@ def _decoded(features: msgspec.Raw) -> Any:
         raise InvalidInputError("", "is not valid JSON in UTF-8") from None
     except RecursionError:
         raise InvalidInputError("", TOO_DEEP) from None
+
+
+# Objects by their JSON, since the same catalogue items and contexts come again and again.
+object_items: Memo[bytes | str, Item] = Memo(
+    lambda text: _object_item(_decoded(text)), lambda text, item: getsizeof(text) + item.nbytes, 16 * 2**20
+)

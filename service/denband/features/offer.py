@@ -2,25 +2,28 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Annotated, Any
 
-from msgspec import Meta, Raw, Struct, json
+import numpy as np
+from msgspec import Meta, Raw, Struct
 
 from denband.errors import InvalidInputError
 from denband.features.factors import WIDEST_PLAIN
-from denband.features.item import BARE, Item, list_terms
-from denband.features.objects import to_json
-from denband.features.packing import kept, pack, unpack
-from denband.features.terms import Numbers, Terms, joined, read_objects
+from denband.features.item import BARE, Item, object_items
+from denband.features.keys import Keys, identities
+from denband.features.packing import pack, unpack
+from denband.features.terms import PLAIN_LIST, Numbers, Terms, joined, opening
 from denband.features.vectors import STORED, matrix_of, stacked
 from denband.learning.policy import Floats
 from denband.limits import BODY_BYTES, CANDIDATES, FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH
 
 __all__ = ["Candidate", "Item", "Offer", "unfeatured_ids", "unpack"]
 
-_from_json = json.Decoder().decode
 _TOO_MANY_DIGITS = 10 ** (NAME_LENGTH - 1)
 _MOST_ENCODED_BYTES = 2 * BODY_BYTES
+# Unlike `bytes`, this takes only buffers, and it is twice as fast.
+_bytes_of = b"".__add__
 _NULL = Raw(b"null")
 _NUMBER = {"type": "number", "minimum": -MAGNITUDE, "maximum": MAGNITUDE}
 _FEATURES_SCHEMA = {
@@ -34,7 +37,7 @@ _FEATURES_SCHEMA = {
 if TYPE_CHECKING:
     Features = Any
 else:
-    # Left undecoded, so that lists of numbers never become Python floats. Lists, arrays and dicts serve too.
+    # Left undecoded, so that an object seen before is recognised by its text. Lists, arrays and dicts serve too.
     Features = Raw
 
 
@@ -58,7 +61,7 @@ class Candidate(Struct, forbid_unknown_fields=True, gc=False):
 class Offer:
     """Raises `InvalidInputError`, and lets through any `KeyError` of `items`."""
 
-    __slots__ = ("_context", "_given", "_items", "_read", "ids", "list_length", "matrix", "plain")
+    __slots__ = ("_context", "_items", "ids", "list_length", "matrix", "plain")
 
     def __init__(
         self,
@@ -66,66 +69,50 @@ class Offer:
         context: dict[str, Any] | None = None,
         items: Mapping[str, Item | None] | None = None,
     ) -> None:
-        self.ids, self._given = _ids_and_features(candidates)
+        self.ids, given = _ids_and_features(candidates)
         self._context = Item.of(context, "context") if context else BARE
         # Lists alone and objects alone are read in bulk. Anything else, and any error, is left to one item at a time.
-        self._items: list[Item] = []
-        self._read: tuple[Terms, Numbers] | None = None
+        self._items = _objects(given)
         # The plain lists, with zeros for the candidates that have none.
-        self.matrix = matrix_of(self._given) if self._given else None
+        self.matrix = matrix_of(given) if given and not self._items else None
         all_lists = self.matrix is not None
-        if not all_lists and not self._read_objects():
-            self._items = _items(self.ids, self._given, items)
+        if not all_lists and not self._items:
+            self._items = _items(self.ids, given, items)
             vectors = [item.vector for item in self._items]
             all_lists = all(vectors)
             self.matrix = _matrix(vectors) if any(vectors) else None
+            if items is not None and not all_lists:
+                _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
         self.list_length = None if self.matrix is None else self.matrix.shape[1]
         if len(self._context.terms) == len(BARE.terms):
             self._context = BARE
         # True when the matrix is all that a policy needs.
         self.plain = all_lists and self._context is BARE and (self.list_length or 0) <= WIDEST_PLAIN
-        if items is not None and not all_lists:
-            _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
+
+    @staticmethod
+    def end_to_end(offers: Sequence["Offer"]) -> "Offer":
+        """Plain offers of one list length as one, in which ids may repeat."""
+        whole = copy(offers[0])
+        whole.ids, whole._items = [arm for offer in offers for arm in offer.ids], []
+        whole.matrix = np.concatenate([offer.matrix for offer in offers])
+        return whole
 
     def pack(self, index: int) -> bytes:
         """All that the learner needs to know about one arm."""
-        features: Any
-        if self._items:
-            features = self._items[index].kept
-        elif self.matrix is None:
-            features = kept(to_json(_from_json(self._given[index])))
-        else:
-            features = self.matrix[index].astype(STORED).tobytes()
-        return pack((self.ids[index], features, self._context.kept))
+        if self._items or self.matrix is None:
+            return pack((self.ids[index], self._items[index].kept, self._context.kept))
+        return pack((self.ids[index], self.matrix[index].astype(STORED).tobytes(), self._context.kept))
 
-    def terms(self) -> tuple[Terms, Numbers, bytes]:
-        """The context's terms and then each arm's, the numbers of their lists, and the ids as JSON."""
-        if self._read:
-            return *self._read, json.encode(self.ids)
+    def terms(self) -> tuple[Terms, Numbers, Keys]:
+        """The context's terms and then each arm's, the numbers of their lists, and the keys of the ids."""
         terms, numbers = [self._context.terms], [self._context.numbers]
         if self._items or self.matrix is None:
             terms += [item.terms for item in self._items]
             numbers += [item.numbers for item in self._items]
         else:
-            terms.append(list_terms(self.matrix.shape[1]) * len(self.ids))
+            terms.append(opening(PLAIN_LIST, self.matrix.shape[1]) * len(self.ids))
             numbers.append(self.matrix.astype(STORED).tobytes())
-        return *joined(terms, numbers), json.encode(self.ids)
-
-    def _read_objects(self) -> bool:
-        try:
-            text = b",".join(self._given)
-            if not text.isascii():
-                text.decode()
-        except (TypeError, UnicodeDecodeError):
-            return False
-        # With these escapes, text has more than one spelling.
-        if not text or type(self._given[0]) is not Raw or (b"\\" in text and (b"\\u" in text or b"\\/" in text)):
-            return False
-        terms, numbers = read_objects(b"[{},%b]" % text, MAGNITUDE)
-        if len(terms):
-            context = self._context
-            self._read = joined((context.terms, terms[1:].tobytes()), (context.numbers, numbers.tobytes()))
-        return bool(self._read)
+        return *joined(terms, numbers), identities(self.ids)
 
 
 def unfeatured_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
@@ -147,8 +134,10 @@ def _ids_and_features(candidates: Sequence[Any]) -> tuple[list[str], list[Any]]:
         raise InvalidInputError("candidates", f"must list from 1 to {CANDIDATES} candidates, not {len(candidates)}")
     if type(candidates[0]) is not Candidate and Candidate not in set(map(type, candidates)):
         return _checked_ids(list(candidates)), []
-    ids = [candidate.id if type(candidate) is Candidate else candidate for candidate in candidates]
-    given = [candidate.features if type(candidate) is Candidate else None for candidate in candidates]
+    try:
+        ids, given = [each.id for each in candidates], [each.features for each in candidates]
+    except AttributeError:
+        return _ids_and_features([each if type(each) is Candidate else Candidate(each) for each in candidates])
     return _checked_ids(ids), given
 
 
@@ -175,6 +164,16 @@ def _checked_id(arm: Any, index: int) -> str:
         cause = f"must be a whole number, or Unicode text of at most {NAME_LENGTH} characters"
         raise InvalidInputError(f"candidates[{index}].id", cause)
     return arm
+
+
+def _objects(given: list[Any]) -> list[Item]:
+    """Empty unless all are valid objects in JSON."""
+    if not given or type(given[0]) is not Raw or not _bytes_of(given[0]).startswith(b"{"):
+        return []
+    try:
+        return list(map(object_items.__getitem__, map(_bytes_of, given)))
+    except (TypeError, InvalidInputError):
+        return []
 
 
 def _items(ids: list[str], given: list[Any], registered: Mapping[str, Item | None] | None) -> list[Item]:

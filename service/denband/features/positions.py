@@ -11,8 +11,7 @@ import numpy as np
 from msgspec import Struct
 from numba import njit
 
-from denband.features.factors import next_identity
-from denband.features.scanning import mix
+from denband.features.keys import Keys, mix
 from denband.learning.policy import Floats, Policy
 
 # The slots at which the bias may step. Slots far down a long slate share a step.
@@ -116,12 +115,10 @@ class Positions(Struct):
 
 
 @njit(cache=True)
-def shuffle(scores: Floats, ids: bytes, reach: float, seed: int) -> None:
+def shuffle(scores: Floats, ids: Keys, reach: float, seed: int) -> None:
     """Raise each score by up to `reach`, by its id and the model's age.
 
     A slate that never changed order could not tell arms from slots, and so would never find out that it is wrong.
     """
-    at = np.uint64(0)
     for arm in range(len(scores)):
-        identity, at = next_identity(ids, at)
-        scores[arm] += reach * (mix(identity, np.uint64(seed)) / 2.0**64)
+        scores[arm] += reach * (mix(ids[arm], np.uint64(seed)) / 2.0**64)

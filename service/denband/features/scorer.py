@@ -1,15 +1,16 @@
 """The read-only copy of a model that serves requests."""
 
 from functools import lru_cache
-from hashlib import blake2b
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-from msgspec import Struct, json, msgpack
+from msgspec import Struct, msgpack
 from numba import njit
 
 from denband.features.columns import Columns
 from denband.features.crossing import score_arms
+from denband.features.keys import identities
 from denband.features.offer import Offer
 from denband.features.positions import Bias, shuffle
 from denband.features.tail import BLANK, Lookup
@@ -46,8 +47,17 @@ class Scorer(Struct, frozen=True, gc=False):
         else:
             scores, means = _combined(means, widths, moments, self.tail.variance)
         if self.bias:
-            shuffle(scores, json.encode(offer.ids), self.bias.shuffle, self.bias.seed)
+            shuffle(scores, identities(offer.ids), self.bias.shuffle, self.bias.seed)
         return scores, means
+
+    def score_many(self, offers: list[Offer]) -> list[tuple[Floats, Floats]]:
+        """`score` for each offer. Those that are only plain lists are scored together, which is far faster."""
+        length = self.columns.list_length
+        if len(offers) < 2 or not all(offer.plain and offer.list_length == length for offer in offers):
+            return list(map(self.score, offers))
+        scores, means = self.score(Offer.end_to_end(offers))
+        ends = accumulate((len(offer.ids) for offer in offers), initial=0)
+        return [(scores[start:end], means[start:end]) for start, end in pairwise(ends)]
 
     def encode(self, offer: Offer) -> tuple[Floats, Floats | None]:
         """The policy's rows, with the means and relative variances that the tail adds to them, if any."""
@@ -93,7 +103,7 @@ policy_class = lru_cache(policy_named)
 
 def identifying_rows(ids: list[str]) -> Floats:
     """For a policy that only tells arms apart: one column, exact in a float64."""
-    return np.array([_identifier(arm) for arm in ids]).reshape(-1, 1)
+    return (identities(ids) >> np.uint64(16)).astype(np.float64).reshape(-1, 1)
 
 
 @njit(cache=True)
@@ -103,8 +113,3 @@ def _combined(means: Floats, widths: Floats, moments: Floats, unit: float) -> tu
         totals[arm] = means[arm] + moments[0, arm]
         scores[arm] = totals[arm] + np.sqrt(widths[arm] ** 2 + unit * moments[1, arm])
     return scores, totals
-
-
-@lru_cache(2**14)
-def _identifier(arm: str) -> float:
-    return float(int.from_bytes(blake2b(arm.encode(), digest_size=6).digest()))

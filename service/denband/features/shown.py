@@ -1,14 +1,14 @@
 """One stored arm, opened for learning or explaining."""
 
-import msgspec
 import numpy as np
 
-from denband.errors import UnreadableStateError
+from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.factors import part_name
-from denband.features.item import list_terms
+from denband.features.item import Item, object_items
+from denband.features.keys import identities
 from denband.features.objects import term_names
-from denband.features.packing import Stored, json_of, values_of
-from denband.features.terms import LIST, PLAIN_LIST, joined, read_objects
+from denband.features.packing import Kept, Stored, values_of
+from denband.features.terms import LIST, PLAIN_LIST, joined, opening
 from denband.features.vectors import stacked
 
 
@@ -18,17 +18,13 @@ class Shown:
     def __init__(self, stored: Stored) -> None:
         self._stored = arm, features, context = stored
         self.bare = features is None
-        self.ids = msgspec.json.encode((arm,))
-        objects = json_of(context) if isinstance(features, bytes) else b"%b,%b" % (json_of(context), json_of(features))
-        # Magnitudes were checked on the way in, and respelling a number at the limit may have moved its last bit.
-        self.terms, self.numbers = read_objects(b"[%b]" % objects, np.inf)
-        if not len(self.terms):
-            raise UnreadableStateError(f"the stored features of {arm!r} are damaged")
-        self.matrix = None
-        if isinstance(features, bytes):
-            terms = self.terms.tobytes(), list_terms(len(features) // 4)
-            self.terms, self.numbers = joined(terms, (self.numbers.tobytes(), features))
-            self.matrix = stacked([features])
+        self.ids = identities((arm,))
+        try:
+            around, own = _reopened(context), _reopened(features)
+        except InvalidInputError:
+            raise UnreadableStateError(f"the stored features of {arm!r} are damaged") from None
+        self.terms, self.numbers = joined((around.terms, own.terms), (around.numbers, own.numbers))
+        self.matrix = stacked([features]) if isinstance(features, bytes) else None
 
     def names(self, crosses: np.ndarray) -> list[str]:
         arm, features, context = self._stored
@@ -46,3 +42,9 @@ class Shown:
 
         pairs = [(factor_name(*place[:2]), factor_name(*place[2:])) for place in crosses["origin"].tolist()]
         return [" × ".join(filter(None, pair)) or "constant" for pair in pairs]
+
+
+def _reopened(stored: Kept) -> Item:
+    if isinstance(stored, bytes):
+        return Item(opening(PLAIN_LIST, len(stored) // 4), stored)
+    return object_items[stored] if isinstance(stored, str) else Item.of(values_of(stored), "")

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from denband.features.factors import CONSTANT_KEY
+from denband.features.keys import mix
 from denband.features.rewards import Rewards
-from denband.features.scanning import mix
 from denband.features.shown import Shown
 from denband.features.table import BELIEF, CAPACITY, Index, Records, Table, enter, index_of
 from denband.features.updates import SIGHTINGS, meet, update

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from denband.features.crossing import CROSS, crosses_of, factors_of, field_key
 from denband.features.factors import LABEL, SCALED
+from denband.features.keys import Keys, mix
 from denband.features.scales import SETTLED, observe
-from denband.features.scanning import mix
 from denband.features.table import CAPACITY, Index, Records, enter, find
 from denband.features.terms import CATEGORY, Numbers, Terms
 from denband.learning.policy import Floats
@@ -23,7 +23,7 @@ LEAST_HEAT = 4
 def meet(
     terms: Terms,
     numbers: Numbers,
-    ids: bytes,
+    ids: Keys,
     listed: bool,
     beliefs: Records,
     history: Records,

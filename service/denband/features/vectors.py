@@ -1,7 +1,10 @@
 """Lists of numbers to checked arrays. Every number is rounded to float32, which is how it is stored."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import starmap
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -9,12 +12,13 @@ import numpy as np
 from numba import njit
 
 from denband.errors import InvalidInputError
-from denband.features.scanning import CLOSE_LIST, COMMA, OPEN_LIST, STEP, scan_number
 from denband.learning.policy import Floats
 from denband.limits import LIST_LENGTH, MAGNITUDE
 
 STORED = np.dtype("<f4")
 OUT_OF_RANGE = f"must be finite and at most {MAGNITUDE:g} in magnitude"
+
+_decode_list = msgspec.json.Decoder(list[float]).decode
 
 
 def stored_vector(values: Sequence[Any], field: str) -> bytes:
@@ -23,7 +27,7 @@ def stored_vector(values: Sequence[Any], field: str) -> bytes:
         raise InvalidInputError(field, f"must hold from 1 to {LIST_LENGTH} numbers, not {len(values)}")
     try:
         exact = np.frombuffer(struct.pack(f"{len(values)}d", *msgspec.convert(values, list[float])))
-        if _within_range(exact):
+        if _round_into(np.empty(len(exact)), exact):
             return exact.astype(STORED).tobytes()
     except (msgspec.ValidationError, OverflowError):
         pass
@@ -44,51 +48,38 @@ def matrix_of(features: list[Any]) -> Floats | None:
     """All candidates' features at once, if they are valid lists of one length. None says nothing of why not."""
     first = features[0]
     try:
-        if type(first) is msgspec.Raw and memoryview(first)[0] == OPEN_LIST:
-            matrix: Floats = _parse_lists(b"".join(features), len(features))
-            return matrix if len(matrix) else None
-        if not isinstance(first, list | np.ndarray):
+        if type(first) is msgspec.Raw:
+            length = len(_decode_list(first))
+            if not 0 < length <= LIST_LENGTH:
+                return None
+            decode, pack = _row_codec(length)
+            # Row by row, so that each row's Python floats are recycled for the next.
+            exact = b"".join(starmap(pack, map(decode, features)))
+        elif isinstance(first, list | np.ndarray):
+            given = np.array(features)
+            if given.ndim != 2 or given.dtype.kind not in "fi" or not 0 < given.shape[1] <= LIST_LENGTH:
+                return None
+            exact = given.astype(np.float64).tobytes()
+        else:
             return None
-        matrix = np.array(features)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, msgspec.DecodeError):
         return None
-    if matrix.ndim != 2 or matrix.dtype.kind not in "fi" or not 0 < matrix.shape[1] <= LIST_LENGTH:
-        return None
-    return matrix.astype(STORED).astype(np.float64) if _within_range(matrix.astype(np.float64).ravel()) else None
+    matrix = np.empty((len(features), len(exact) // 8 // len(features)))
+    return matrix if _round_into(matrix.ravel(), np.frombuffer(exact)) else None
+
+
+@lru_cache(16)
+def _row_codec(length: int) -> tuple[Callable[[Any], tuple[float, ...]], Callable[..., bytes]]:
+    """A tuple of known length is the cheapest thing to decode, and is already the arguments of `pack`."""
+    row: Any = GenericAlias(tuple, (float,) * length)
+    return msgspec.json.Decoder(row).decode, struct.Struct(f"{length}d").pack
 
 
 @njit(cache=True)
-def _within_range(values: Floats) -> bool:
+def _round_into(rounded: Floats, exact: Floats) -> bool:
+    """Returns whether all are within range."""
     within = True
-    for value in values:
-        within &= abs(value) <= MAGNITUDE  # False for NaN
+    for place in range(len(exact)):
+        within &= abs(exact[place]) <= MAGNITUDE  # False for NaN
+        rounded[place] = np.float32(exact[place])
     return within
-
-
-@njit(cache=True)
-def _parse_lists(text: bytes, count: int) -> Floats:
-    """Read `count` JSON lists of numbers, laid end to end. Anything else gives an empty matrix."""
-    if not len(text) or text[0] != OPEN_LIST or text[len(text) - 1] != CLOSE_LIST:  # The last bracket ends every scan.
-        return np.empty((0, 0))
-    width, at = 1, np.uint64(0)
-    while text[at] != CLOSE_LIST:
-        width, at = width + (text[at] == COMMA), at + STEP
-    if width > LIST_LENGTH or 2 * width * count > len(text):
-        return np.empty((0, 0))
-    matrix = np.empty((count, width))
-    return matrix if _fill(matrix, text) else np.empty((0, 0))
-
-
-@njit(cache=True)
-def _fill(matrix: Floats, text: bytes) -> bool:
-    at, last = np.uint64(0), matrix.shape[1] - 1
-    for row in range(len(matrix)):
-        if at == len(text) or text[at] != OPEN_LIST:
-            return False
-        for column in range(last + 1):
-            value, at = scan_number(text, at + STEP)
-            if not abs(value) <= MAGNITUDE or text[at] != (CLOSE_LIST if column == last else COMMA):
-                return False
-            matrix[row, column] = np.float32(value)
-        at += STEP
-    return True

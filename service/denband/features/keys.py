@@ -1,0 +1,34 @@
+"""64-bit keys for ids, features and their crosses, the same in every process."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from sys import getsizeof
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from denband.features.memo import Memo
+
+Keys = NDArray[np.uint64]
+
+
+def digest(text: str, within: bytes = b"") -> bytes:
+    """`within` is another digest, whose namespace the text belongs to."""
+    return blake2b(text.encode(), digest_size=8, salt=within).digest()
+
+
+_identities = Memo(digest, lambda arm, _: 100 + getsizeof(arm), 4 * 2**20)
+
+
+def identities(ids: Iterable[str]) -> Keys:
+    return np.frombuffer(b"".join(map(_identities.__getitem__, ids)), "<u8")
+
+
+@njit(cache=True)
+def mix(first: int | np.unsignedinteger, second: int | np.unsignedinteger) -> np.uint64:
+    """One key from two, by the SplitMix64 finaliser."""
+    key = np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second)
+    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return key ^ (key >> np.uint64(31))

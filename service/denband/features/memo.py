@@ -1,0 +1,28 @@
+"""A cache for the request path, bounded in bytes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Memo(dict[Key, Value]):
+    """Works out what is missing, and starts afresh when full.
+
+    A hit is a plain dict lookup. Keeping the order of use, as cachetools does, would cost more than most hits save.
+    """
+
+    def __init__(self, work_out: Callable[[Key], Value], size_of: Callable[[Key, Value], int], most_bytes: int) -> None:
+        self._work_out, self._size_of, self._most_bytes, self._nbytes = work_out, size_of, most_bytes, 0
+
+    def __missing__(self, key: Key) -> Value:
+        value = self._work_out(key)
+        size = self._size_of(key, value)
+        if size <= self._most_bytes:
+            self._nbytes += size
+            if self._nbytes > self._most_bytes:
+                self.clear()
+                self._nbytes = size
+            self[key] = value
+        return value
