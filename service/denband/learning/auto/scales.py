@@ -4,7 +4,7 @@ from math import exp, inf, log
 
 from denband.learning.auto.compiled import kernel
 from denband.learning.auto.layout import WARM_UP, Ensemble, Record
-from denband.learning.auto.tuning import COUNTED_SIGNAL, FENCE, SHARED_UNIT
+from denband.learning.auto.tuning import COUNTED_SIGNAL, FENCE, MOST_SIGNAL, SHARED_UNIT
 
 # Smaller values count as zero, which keeps variances and their inverses in range.
 TINY = 1e-18
@@ -110,7 +110,7 @@ def note_reward(totals: Record, reward: float) -> None:
         totals.base = rewards.low
         totals.quantum = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
         rate = usual_chance(totals)
-        totals.signal = COUNTED_SIGNAL * (totals.quantum * min(rate, 0.5)) ** 2
+        totals.signal = totals.quantum**2 * min(COUNTED_SIGNAL * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
         totals.noise = totals.quantum**2 * rate * (1 - rate)
     elif rewards.variance > TINY**2:
         totals.signal = rewards.variance

@@ -12,11 +12,11 @@ from denband.learning.auto.layout import (
     STEADY,
     TRUSTED,
     Ensemble,
+    Record,
 )
 from denband.learning.auto.scales import missed_hits
-from denband.learning.auto.tuning import OUTVOTED, PACE_CHANCE, REFUTED, RESTLESS
+from denband.learning.auto.tuning import LONGEST_STRIDE, OUTVOTED, PACE_CHANCE, PATIENCE, REFUTED, RESTLESS
 
-# A successor first sees about as many rewards as it has weights to learn, so that it can say what moved.
 SHORTEST_TRIAL, LONGEST_TRIAL = 4, 24
 # Chance does not explain this many missing hits in a row.
 DEAD_SILENCE = 25
@@ -34,6 +34,13 @@ def install(ensemble: Ensemble, source: int) -> None:
         else:
             accounts[a].weight = NEGLIGIBLE if accounts[a].retired_at else 0.0
     normalise(ensemble)
+
+
+@kernel
+def trial_length(totals: Record) -> float:
+    """A successor first sees enough rewards to be told from its look-alikes, and to say what moved."""
+    weakness = PATIENCE * totals.noise / (totals.spread * totals.active)
+    return float(min(SHORTEST_TRIAL + totals.active, LONGEST_TRIAL) * min(max(weakness, 1.0), LONGEST_STRIDE))
 
 
 @kernel
@@ -55,7 +62,7 @@ def judge(ensemble: Ensemble) -> bool:
     winner = heaviest(ensemble, FIRST_RIVAL, SLOTS)
     reused = winner >= FIRST_RETIRED
     began_at = totals.trusted_at if reused else accounts[winner].born_at - 1
-    if totals.learned - began_at <= min(SHORTEST_TRIAL + totals.active, LONGEST_TRIAL) or accounts[winner].weight < 0.3:
+    if totals.learned - began_at <= trial_length(totals) or accounts[winner].weight < 0.3:
         return False
     if reused:
         for kind in range(KINDS):
