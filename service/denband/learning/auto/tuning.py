@@ -9,7 +9,7 @@ ADMISSIBLE = 0.003
 FENCE = 50.0
 
 # The prior on weights. Counted rewards are expected to vary, between arms, by this share of their squared odds.
-COUNTED_SIGNAL = 0.3
+COUNTED_SIGNAL = 0.12
 MOST_SIGNAL = 1.0
 # How many features' worth of evidence that first guess counts for.
 SPREAD_CONFIDENCE = 5.0
@@ -20,6 +20,9 @@ SHARED_UNIT = 4.0
 THROUGH_ORIGIN = 0.8
 NOISE_GUESS = 0.02
 NOISE_CONFIDENCE = 0.5
+
+# For counted rewards, the variance of the level in units of the signal.
+LEVEL_DOUBT = 8.0
 
 # Measured rewards: the Student t's degrees of freedom, and the squared error past which a reward counts for less.
 FREEDOM = 40.0

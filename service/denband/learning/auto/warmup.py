@@ -7,7 +7,7 @@ from denband.learning.auto.compiled import kernel
 from denband.learning.auto.layout import LEVEL, WARM_UP, Ensemble, Scratch
 from denband.learning.auto.priors import forget_column, open_column, set_column
 from denband.learning.auto.scales import TINY, note_value, pool_squares
-from denband.learning.auto.tuning import NOISE_CONFIDENCE, NOISE_GUESS, THROUGH_ORIGIN
+from denband.learning.auto.tuning import LEVEL_DOUBT, NOISE_CONFIDENCE, NOISE_GUESS, THROUGH_ORIGIN
 from denband.learning.policy import Floats
 
 REWARD, OFFSET = 0, 1
@@ -130,7 +130,7 @@ def refit(ensemble: Ensemble, scratch: Scratch, work: Floats) -> None:
         totals.spread = totals.signal / totals.active
         if not totals.counted:
             totals.noise, totals.noise_count = totals.signal, 4.0
-        level, doubt = 0.0, 2 * totals.signal
+        level, doubt = 0.0, LEVEL_DOUBT * totals.signal
         for n in range(totals.early):
             level += (early[n, REWARD] - early[n, OFFSET]) / totals.early
         if totals.early == 1:
