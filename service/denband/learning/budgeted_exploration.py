@@ -69,7 +69,7 @@ class BudgetedExploration:
     changes = 0
     change_points: Sequence[ChangePoint] = ()
 
-    def __init__(self, width: int, **parameters: float) -> None:
+    def __init__(self, width: int, /, **parameters: float) -> None:
         self.parameters = given = checked(self.name, RANGES, parameters)
         self.width, self.learned = width, 0
         root = given["horizon"] ** (given["smoothness"] / (2 * given["smoothness"] + 1))

@@ -51,7 +51,7 @@ class DenBand(LinearPolicy):
     _repeats: float
     _power: float
 
-    def __init__(self, width: int, **parameters: float) -> None:
+    def __init__(self, width: int, /, **parameters: float) -> None:
         self.changes = 0
         self.change_points: list[ChangePoint] = []
         super().__init__(width, **parameters)

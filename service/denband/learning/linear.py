@@ -29,7 +29,7 @@ class LinearPolicy(ABC):
     _variance: float
     _errors: float
 
-    def __init__(self, width: int, **parameters: float) -> None:
+    def __init__(self, width: int, /, **parameters: float) -> None:
         self.parameters = checked(self.name, self.ranges, parameters)
         self.learned = 0
         self._magnitudes = Magnitudes()

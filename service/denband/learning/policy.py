@@ -74,7 +74,7 @@ class Policy(Protocol):
     def change_points(self) -> Sequence[ChangePoint]:
         """The latest `MOST_CHANGE_POINTS` of them, oldest first."""
 
-    def __init__(self, width: int, **parameters: float) -> None:
+    def __init__(self, width: int, /, **parameters: float) -> None:
         """Raises `InvalidInputError` for a parameter that is unknown or out of range. The width may be 0."""
 
     def learn(self, rows: Floats, rewards: Floats, offsets: Floats | None = None) -> Floats:
