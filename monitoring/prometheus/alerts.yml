@@ -89,7 +89,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.placement }} has groups that stopped learning, since their state is unreadable."
-          action: The log names them and the cause. Restore a backup, or forget them with DELETE /groups/{group}.
+          action: The log names them and the cause. Use POST /groups/{group}/repair, restore a backup, or forget them.
 
       - alert: DenbandDown
         expr: up{job="denband"} == 0
