@@ -1,42 +1,42 @@
-"""The manual's `sh` and `python` examples run as written, each page's in order, against a new service."""
+"""The manual's examples run as written, and its links lead somewhere."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 import uvicorn
 from fastapi.responses import HTMLResponse
-from playwright.sync_api import sync_playwright
 
-from tests.support.processes import Replica, eventually, free_port
+from tests.support.pages import LANGUAGES, examples, run_examples
+from tests.support.processes import eventually, free_port
+from tests.support.programs import chromium
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = [page for page in PAGES if any(examples(page, language) for language in LANGUAGES)]
+# These two are run by tests of their own, which check more.
+ROLLOUT, POLICIES = ROOT / "docs/rollout.md", ROOT / "docs/policies.md"
 
 
-def examples(page, language, url="http://127.0.0.1:8000"):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [block.replace("http://127.0.0.1:8000", url) for block in blocks]
-
-
-RUNNABLE = [page for page in PAGES if examples(page, "(?:sh|python)") and page.name != "rollout.md"]
-
-
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in RUNNABLE if page not in (ROLLOUT, POLICIES)], ids=lambda page: page.name
+)
 def test_a_pages_examples_run(page, tmp_path):
-    with Replica(tmp_path) as replica:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        env = os.environ | {"PATH": path, "DENBAND_URL": replica.url}
-        for language, command in (("sh", ["bash", "-eo", "pipefail", "-c"]), ("python", [sys.executable, "-c"])):
-            script = "\n".join(examples(page, language, replica.url))
-            run = subprocess.run([*command, script], cwd=tmp_path, env=env, capture_output=True, text=True)
-            assert run.returncode == 0, run.stdout + run.stderr
-            assert not re.search(r'"status": ?[45]\d\d|Falling back', run.stdout + run.stderr)
+    run_examples(page, tmp_path)
+
+
+def test_the_rollout_page_takes_a_team_from_logs_to_full_rollout(tmp_path):
+    assert run_examples(ROLLOUT, tmp_path) >= 5
+    assert "<img" in (tmp_path / "last-month.html").read_text(encoding="utf-8")
+
+
+def test_the_policies_pages_example_finds_its_change():
+    assert not examples(POLICIES, "sh")
+    (code,) = examples(POLICIES, "python")
+    exec(code, names := {})
+    (change,) = names["bandit"].change_points
+    assert 500 < change < 520
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,7 +45,6 @@ def test_a_pages_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_a_click_in_the_browser_example_is_learned(replica, http):
     page, back_end = ROOT / "docs/client.md", {}
     exec(examples(page, "python", replica.url)[-1], back_end)
@@ -57,8 +56,8 @@ def test_a_click_in_the_browser_example_is_learned(replica, http):
     thread.start()
     try:
         eventually(lambda: server.started)
-        with sync_playwright() as playwright:
-            tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        with chromium() as browser:
+            tab = browser.new_page()
             tab.goto(f"http://127.0.0.1:{server.config.port}")
             tab.get_by_text(re.compile("boots|cap|scarf")).click()
             eventually(lambda: http.get("/groups/default?placement=featured").json()["mean_reward"] == 1)

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.monitoring.tools import MONITORING, ROOT, program
+from tests.monitoring.tools import MONITORING, ROOT
+from tests.support.programs import program
 
 ALERT_CASES = Path(__file__).with_name("alerts.yml")
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]

@@ -16,6 +16,7 @@ from denband.serving.service import Service
 from denband.store import codec
 from denband.store.operations import add, put
 from tests.monitoring.tools import Scrape
+from tests.support.processes import eventually_async
 
 EXPERTS = [Expert(number, "retired", 0.0, 0, 100) for number in range(3)]
 
@@ -78,9 +79,11 @@ async def test_workers_agree_and_forgetting_a_group_lowers_no_total(store):
 async def test_the_lift_is_the_reports_however_many_groups_there_are(store, count):
     await fill(store, count)
     worker = scraper(store)
-    async with asyncio.timeout(60):
-        while not (await read(worker)).matching("shadow_lift"):  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
+
+    async def lift_is_reported():
+        return (await read(worker)).matching("shadow_lift")
+
+    await eventually_async(lift_is_reported, 60)
     other, report = await read(scraper(store)), await Service(store).report("home")
     assert other.total("shadow_lift", period="all", bound="low") == pytest.approx(report.lift.low)
     assert other.total("shadow_verdict", period="recent", verdict="better") == 1

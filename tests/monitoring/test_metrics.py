@@ -1,10 +1,9 @@
 import signal
 import subprocess
 
-import psutil
-
-from tests.monitoring.tools import Scrape, program, scrape
+from tests.monitoring.tools import Scrape, scrape
 from tests.support.processes import Replica, eventually
+from tests.support.programs import program
 from tests.support.shop import Shop
 
 
@@ -40,21 +39,18 @@ def test_counts_are_the_replicas_outlive_its_workers_and_leave_no_files(tmp_path
     def files():
         return sorted(file.name for file in tmp_path.glob("denband-metrics-*/*.counts"))
 
-    def workers():
-        return [each for each in psutil.Process(replica.process.pid).children() if "spawn_main" in str(each.cmdline())]
-
     abandoned = tmp_path / "denband-metrics-of-a-killed-replica"
     abandoned.mkdir()
     (abandoned / "0.lock").touch()
     with Replica(tmp_path, workers=2, TMPDIR=str(tmp_path)) as replica:
         eventually(lambda: len(files()) == 2, 200)
         # Each worker answers some, while the other is stopped.
-        for worker in workers():
+        for worker in replica.workers():
             worker.suspend()
             ask(5)
             worker.resume()
         eventually(lambda: counts() == (10, 10))
-        workers()[0].kill()
+        replica.workers()[0].kill()
         eventually(lambda: replica.log.read_text().count("startup complete") == 3, 200)
         ask(5)
         eventually(lambda: counts() == (15, 15))

@@ -6,10 +6,11 @@ from random import Random
 from urllib.parse import quote, urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.monitoring.tools import KEYS, program
+from tests.monitoring.tools import KEYS
 from tests.support.processes import Replica
+from tests.support.programs import chromium, program
 from tests.support.shop import Shop
 
 MARKUP = '<img src=x onerror="document.title=1">/#?&'
@@ -20,16 +21,13 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture
 def page():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+    with chromium() as browser:
         page, faults = browser.new_page(viewport={"width": 1200, "height": 800}), []
         page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
         # Refused requests are logged too, and are part of these tests.
         page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
         yield page
-        browser.close()
     assert not faults
 
 

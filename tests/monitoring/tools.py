@@ -1,23 +1,13 @@
 """What the monitoring tests share."""
 
-import shutil
 from pathlib import Path
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "monitoring"
 
 KEYS = {"DENBAND_API_KEY": "serves", "DENBAND_READ_KEY": "reads", "DENBAND_ADMIN_KEY": "administers"}
-
-
-def program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not on PATH")
-
-
-def bearer(role):
-    return {"authorization": f"Bearer {KEYS[f'DENBAND_{role.upper()}_KEY']}"}
 
 
 class Scrape:

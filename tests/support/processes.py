@@ -1,5 +1,6 @@
 """Real servers on loopback, each ended by its own process id."""
 
+import asyncio
 import os
 import random
 import signal
@@ -12,6 +13,8 @@ from contextlib import contextmanager, suppress
 import httpx
 import psutil
 import redis
+
+POLL_SECONDS = 0.02
 
 
 def free_port():
@@ -27,7 +30,15 @@ def eventually(check, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, f"{check.__name__} did not hold within {seconds} s"
-        time.sleep(0.02)
+        time.sleep(POLL_SECONDS)
+    return result
+
+
+async def eventually_async(check, seconds=20):
+    """The same for a coroutine function, with the event loop running meanwhile."""
+    async with asyncio.timeout(seconds):
+        while not (result := await check()):  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
     return result
 
 
