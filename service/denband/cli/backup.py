@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 
 
 @click.command("backup")
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=_options.FILE)
 @_options.redis_url
 @_options.data_dir
 @_options.as_json
@@ -16,10 +17,7 @@ def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) ->
     It reads the store directly, so give it the --redis-url or --data-dir that `serve` has.
     """
     import os
-    from contextlib import suppress
     from tempfile import mkstemp
-
-    from msgspec import json
 
     from denband.serving.backing_up import back_up
     from denband.store.opening import with_store
@@ -37,10 +35,12 @@ def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) ->
                 os.fsync(descriptor)
             Path(draft).replace(file)
         finally:
-            with suppress(FileNotFoundError):
-                Path(draft).unlink()
+            Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
-    click.echo(json.encode(contents) if as_json else f"Wrote {contents} to {file}.")
+    if as_json:
+        print_json(contents)
+    else:
+        click.echo(f"Wrote {contents} to {file}.")
     if contents.left_out:
         raise click.ClickException(f"{len(contents.left_out)} damaged group(s) were left out: repair them first")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 
 if TYPE_CHECKING:
     from denband.demo.story import Event
@@ -37,7 +38,6 @@ def command(
 ) -> None:
     """Watch the service follow a simulated shop whose tastes shift and return."""
     import httpx
-    import msgspec
 
     from denband.client import Client
     from denband.demo.scratch import scratch_service
@@ -66,7 +66,7 @@ def command(
                 say(_line(event))
     if as_json:
         result = {"placement": PLACEMENT, "decisions": story.decisions, "report": story.report, "events": list(events)}
-        click.echo(msgspec.json.encode(result))
+        print_json(result)
     else:
         say(f"\n{story.decisions:,} decisions. {story.report.get('reason', '')}")
 

@@ -1,10 +1,10 @@
-import json
 from datetime import datetime
 from typing import BinaryIO
 
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 
 
 @click.command("export")
@@ -36,5 +36,8 @@ def command(
             file.write(lines)
             written += lines.count(b"\n")
     file.flush()
-    summary = json.dumps({"decisions": written}) if as_json else f"Wrote {written:,} decisions."
-    click.echo(summary, err=file.name in ("-", "<stdout>"))
+    stdout_taken = file.name in ("-", "<stdout>")
+    if as_json:
+        print_json({"decisions": written}, err=stdout_taken)
+    else:
+        click.echo(f"Wrote {written:,} decisions.", err=stdout_taken)

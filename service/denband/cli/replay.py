@@ -1,5 +1,3 @@
-"""`denband replay`"""
-
 import gc
 from pathlib import Path
 from typing import Any
@@ -7,9 +5,8 @@ from typing import Any
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 from denband.limits import MAGNITUDE
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -37,8 +34,8 @@ def _missing_reward(context: click.Context, option: click.Parameter, given: str 
     return float(value)
 
 
-@click.command()
-@click.argument("file", type=_FILE)
+@click.command("replay")
+@click.argument("file", type=_options.EXISTING_FILE)
 @click.option(
     "--policy",
     "policies",
@@ -48,7 +45,7 @@ def _missing_reward(context: click.Context, option: click.Parameter, given: str 
     callback=_policies,
     help="A policy to try. Repeat it to compare several.",
 )
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with plots here.")
+@click.option("--html", type=_options.FILE, help="Also write a report with plots here.")
 @click.option(
     "--column",
     "columns",
@@ -57,7 +54,7 @@ def _missing_reward(context: click.Context, option: click.Parameter, given: str 
     callback=_pairs,
     help="Which column holds what, such as arm=sku or context.device=ua. Repeat it for each.",
 )
-@click.option("--items", type=_FILE, help="A table of ids and their features.")
+@click.option("--items", type=_options.EXISTING_FILE, help="A table of ids and their features.")
 @click.option("--placement", help="Read only this placement's rows.")
 @click.option("--missing-reward", metavar="NUMBER|drop", callback=_missing_reward, help="What an empty reward means.")
 @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read a date like 01/02/2026.")
@@ -82,11 +79,9 @@ def command(
 
     FILE is JSON Lines, CSV, Parquet, Vowpal Wabbit's DSJSON or a log of the Open Bandit Dataset.
     """
-    import msgspec
-    from rich.console import Console
-    from rich.progress import Progress
     from threadpoolctl import threadpool_limits
 
+    from denband.cli import _terminal
     from denband.client import Client
     from denband.evaluation import tables
     from denband.evaluation.logs.log import Log, Options
@@ -97,8 +92,8 @@ def command(
         raise click.BadParameter(f"there is no folder {html.parent}", param_hint="--html")
     # Decisions are short-lived and form no cycles, so the collector's passes over them are a tenth of the run wasted.
     gc.set_threshold(50_000)
-    log, console = Log(file, Options(**reading)), Console(stderr=True)
-    with threadpool_limits(1), Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    log = Log(file, Options(**reading))
+    with threadpool_limits(1), _terminal.progress() as bar:
         task = bar.add_task("Replaying", total=1)
         result = replay(log, policies, seed, lambda share: bar.update(task, completed=share))
         if html:
@@ -114,10 +109,10 @@ def command(
             result.notes.append(f"Taught {result.decisions:,} decisions to the placement {warm_start}.")
 
     if as_json:
-        click.echo(msgspec.json.encode(result))
+        print_json(result)
         return
-    tables.show([f"Replayed {result.decisions:,} decisions.", *result.notes])
+    _terminal.print_report([f"Replayed {result.decisions:,} decisions.", *result.notes])
     for name, report in result.policies.items():
-        tables.show(["", tables.headline(name, report)], tables.policy_tables(report))
+        _terminal.print_report(["", tables.headline(name, report)], tables.policy_tables(report))
     if len(result.policies) > 1:
-        tables.show(tables=[tables.comparison("Policies", "Policy", result.policies)])
+        _terminal.print_report(tables=[tables.comparison("Policies", "Policy", result.policies)])

@@ -1,11 +1,10 @@
-"""`denband report`"""
-
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 
 
-@click.command()
+@click.command("report")
 @click.argument("placement", default="default")
 @_options.url
 @_options.key
@@ -14,6 +13,7 @@ def command(placement: str, url: str, key: str | None, as_json: bool) -> None:
     """Say whether the bandit would do better than the ranker that it shadows in PLACEMENT."""
     import msgspec
 
+    from denband.cli import _terminal
     from denband.client import Client
     from denband.evaluation import tables
     from denband.evaluation.report import PlacementReport
@@ -21,6 +21,6 @@ def command(placement: str, url: str, key: str | None, as_json: bool) -> None:
     with Client(url, key=key) as client:
         report = msgspec.convert(client.report(placement), PlacementReport)
     if as_json:
-        click.echo(msgspec.json.encode(report))
+        print_json(report)
     else:
-        tables.show([tables.headline(placement, report)], tables.report_tables(report))
+        _terminal.print_report([tables.headline(placement, report)], tables.report_tables(report))

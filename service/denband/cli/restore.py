@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from denband.cli import _options
+from denband.cli._json import print_json
 
 
 @click.command("restore")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=_options.EXISTING_FILE)
 @click.option("--replace", is_flag=True, help="Delete the state that the store already has.")
 @_options.redis_url
 @_options.data_dir
@@ -16,11 +17,12 @@ def command(file: Path, replace: bool, redis_url: str | None, data_dir: Path, as
 
     The whole of FILE is checked before anything is written.
     """
-    from msgspec import json
-
     from denband.serving.restoring import restore
     from denband.store.opening import with_store
 
     with file.open("rb") as opened:
         contents = with_store(redis_url, data_dir, lambda store: restore(store, opened, replace=replace))
-    click.echo(json.encode(contents) if as_json else f"Restored {contents}.")
+    if as_json:
+        print_json(contents)
+    else:
+        click.echo(f"Restored {contents}.")

@@ -1,6 +1,5 @@
 """`denband simulate`: the papers' experiments, and your own."""
 
-import json
 from collections.abc import Callable
 from functools import wraps
 from math import isfinite
@@ -9,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from denband.cli import _options
+from denband.cli._json import print_json
+
 if TYPE_CHECKING:
     from denband.simulation.lab import Lab
     from denband.simulation.report import Report
 
-FOLDER = click.Path(file_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)
 HORIZON = click.IntRange(2**12, 2**26)
 DEFAULT_PLOTS = Path("denband-plots")
@@ -37,11 +38,13 @@ def experiment(build: Callable[..., "Report"]) -> click.Command:
     @click.option("--policy", "policies", multiple=True, help="Run this policy or baseline only. May be repeated.")
     @click.option(
         "--tuning",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=_options.FILE,
         help="Use this file's parameters, not the shipped ones. What it lacks is tuned now and added to it.",
     )
-    @click.option("--plots", type=FOLDER, help=f"Folder for plots.  [default: {DEFAULT_PLOTS}; none with --json]")
-    @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+    @click.option(
+        "--plots", type=_options.FOLDER, help=f"Folder for plots.  [default: {DEFAULT_PLOTS}; none with --json]"
+    )
+    @_options.as_json
     @wraps(build)
     def run(
         seeds: int | None,
@@ -52,23 +55,19 @@ def experiment(build: Callable[..., "Report"]) -> click.Command:
         as_json: bool,
         **options: Any,
     ) -> None:
-        from rich.console import Console
-        from rich.progress import Progress
         from threadpoolctl import threadpool_limits
 
+        from denband.cli import _terminal
         from denband.simulation.lab import SHIPPED_TUNING, Lab, read_tuning, write_tuning
 
-        errors = Console(stderr=True)
-        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress, threadpool_limits(1):
+        with _terminal.progress() as progress, threadpool_limits(1):
             names = [name.lower() for name in policies]
             lab = Lab(seeds, first_seed, names, read_tuning(tuning or SHIPPED_TUNING), progress)
             report = build(lab, **options)
         if as_json:
-            click.echo(json.dumps(report.data, indent=2))
+            print_json(report.data)
         else:
-            console = Console()
-            # Piped tables are not folded, so that they can be pasted as Markdown.
-            Console(width=None if console.is_terminal else 200).print(*report.tables)
+            _terminal.print_markdown(report.tables)
         try:
             if tuning:
                 write_tuning(tuning, lab.tuning)
@@ -120,7 +119,9 @@ def figure3(lab: "Lab") -> "Report":
 
 
 @experiment
-@click.option("--data", type=FOLDER, required=True, help="The unpacked hetrec2011-lastfm-2k.zip, from grouplens.org.")
+@click.option(
+    "--data", type=_options.FOLDER, required=True, help="The unpacked hetrec2011-lastfm-2k.zip, from grouplens.org."
+)
 def lastfm(lab: "Lab", data: Path) -> "Report":
     """The paper's Last.fm hybrid user, with each expert's tags."""
     from denband.simulation.experiments.listening import lastfm

@@ -1,13 +1,9 @@
 """Reports as tables of text, for the terminal and for HTML."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
 
 from denband.evaluation.intervals import Interval
 from denband.evaluation.report import Findings, PlacementReport
@@ -60,27 +56,6 @@ def policy_tables(report: "PolicyReport") -> list[Table]:
     ]
     title = f"Change points: {report.changes:,}" + (f", the last {len(rows)}" if len(rows) < report.changes else "")
     return [*report_tables(report), Table(title, ["Line", "Time (UTC)", "Group", "What moved"], rows)]
-
-
-def show(lines: Iterable[str] = (), tables: Iterable[Table] = ()) -> None:
-    console = Console(highlight=False)
-
-    def literal(text: str) -> Text:
-        """Names come from requests and files, so neither markup nor control codes in them may act."""
-        printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-        return Text(printable.encode(console.encoding, "backslashreplace").decode(console.encoding))
-
-    for line in lines:
-        console.print(literal(line), soft_wrap=True)
-    for table in tables:
-        console.print(Text("\n") + literal(table.title), style="bold")
-        if table.rows:
-            grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
-            for name in table.header:
-                grid.add_column(name, overflow="fold")
-            for row in table.rows:
-                grid.add_row(*map(literal, row))
-            console.print(grid)
 
 
 def _measures(found: Findings) -> dict[str, str]:

@@ -1,0 +1,43 @@
+"""Tables and progress bars. This is slow to import, so commands import it when they run."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from denband.evaluation.tables import Table
+
+
+def print_report(lines: Iterable[str] = (), tables: Iterable[Table] = ()) -> None:
+    console = Console(highlight=False)
+
+    def literal(text: str) -> Text:
+        """Names come from requests and files, so neither markup nor control codes in them may act."""
+        printable = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        return Text(printable.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+    for line in lines:
+        console.print(literal(line), soft_wrap=True)
+    for table in tables:
+        console.print(Text("\n") + literal(table.title), style="bold")
+        if table.rows:
+            grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
+            for name in table.header:
+                grid.add_column(name, overflow="fold")
+            for row in table.rows:
+                grid.add_row(*map(literal, row))
+            console.print(grid)
+
+
+def print_markdown(tables: Iterable[RichTable]) -> None:
+    # Piped tables are not folded, so that they can be pasted.
+    Console(width=None if Console().is_terminal else 200).print(*tables)
+
+
+def progress() -> Progress:
+    """Bars on standard error, drawn only for a terminal and erased at the end."""
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
