@@ -61,29 +61,29 @@ class Tally:
         """Count a decision made at `time`, with one reward for each slot (None: dropped)."""
         day = max(int(time // DAY), _EARLIER)
         if day != self._day or len(self._pending) >= _MOST_PENDING:
-            self._settle()
+            self._sum_pending()
             self._day = day
         self._pending.append((evidence, tuple(rewards)))
 
     def sums(self, since: float | None = None) -> Sums:
         """The sums over all decisions, or over those from the start of a recent day."""
-        self._settle()
+        self._sum_pending()
         return _combined(sums for day, sums in self._days.items() if since is None or day >= max(since // DAY, 0))
 
     @classmethod
     def merged(cls, tallies: Iterable["Tally"]) -> Self:
         by_day = defaultdict(list)
         for tally in tallies:
-            tally._settle()
+            tally._sum_pending()
             for day, sums in tally._days.items():
                 by_day[day].append(sums)
         merged = cls()
         merged._days = {day: _combined(parts) for day, parts in by_day.items()}
-        merged._retire()
+        merged._merge_old_days()
         return merged
 
     def state(self) -> State:
-        self._settle()
+        self._sum_pending()
         return {"version": _VERSION, "days": {str(day): sums for day, sums in self._days.items()}}
 
     @classmethod
@@ -94,13 +94,13 @@ class Tally:
         tally._days = {int(day): sums for day, sums in state["days"].items()}
         return tally
 
-    def _settle(self) -> None:
+    def _sum_pending(self) -> None:
         if self._pending:
             self._days[self._day] = _combined([self._days.get(self._day, {}), _summed(self._pending)])
             self._pending = []
-            self._retire()
+            self._merge_old_days()
 
-    def _retire(self) -> None:
+    def _merge_old_days(self) -> None:
         last_old = max(self._days, default=0) - RECENT_DAYS
         if old := [day for day in self._days if _EARLIER < day <= last_old]:
             self._days[_EARLIER] = _combined([self._days.pop(day, {}) for day in (_EARLIER, *old)])

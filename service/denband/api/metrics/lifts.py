@@ -13,17 +13,15 @@ from prometheus_client.core import GaugeMetricFamily
 from denband.api.metrics.roster import Census
 from denband.errors import DenbandError, UnreadableStateError
 from denband.evaluation.intervals import Verdict
-from denband.evaluation.report import Report, report
-from denband.evaluation.tally import Tally
+from denband.evaluation.report import Report
 from denband.serving.keys import METRICS_REPORTS
 from denband.serving.service import Service
 from denband.store import codec
 from denband.store.operations import get, put
 
-# A scrape merges up to this many groups' sums itself. More are merged in the background, this many at a time.
+# A scrape merges up to this many groups' sums itself. More are merged in the background.
 GROUPS_AT_ONCE = 100
 FRESH_SECONDS = 60
-
 
 
 class Merged(Struct):
@@ -54,15 +52,8 @@ class Lifts:
             self._merging.cancel()
 
     async def _merge(self, shadowed: Census) -> dict[str, Report]:
-        reports = {}
-        for placement, summaries in shadowed.items():
-            total = Tally()
-            for start in range(0, len(summaries), GROUPS_AT_ONCE):
-                tallies = await self._service.inspector.tallies(summaries[start : start + GROUPS_AT_ONCE])
-                total = Tally.merged([total, *(tally for _, tally in tallies)])
-            if summaries:
-                reports[placement] = report(total, time.time())
-        return reports
+        report = self._service.inspector.report
+        return {name: await report(summaries, by_group=False) for name, summaries in shadowed.items() if summaries}
 
     async def _merge_and_share(self, shadowed: Census) -> None:
         with suppress(DenbandError):

@@ -22,7 +22,6 @@ MOST_LABELLED = 1_000
 OTHERS = "(other)"
 
 
-
 class Sums(Struct, array_like=True, frozen=True):
     learned: int = 0
     settled: int = 0
@@ -58,9 +57,11 @@ async def take_census(service: Service) -> tuple[Census, Roster]:
         census[summary.placement].append(summary)
     old = _decoded(stored)
     new = advanced(old, census)
+    if new == old:
+        return census, old
     # A store that is full can still be watched.
     with suppress(UnavailableError):
-        if new != old and await store.run([require_value(METRICS_ROSTER, stored), put(METRICS_ROSTER, codec.encode(new))]) is None:
+        if await store.run([require_value(METRICS_ROSTER, stored), put(METRICS_ROSTER, codec.encode(new))]) is None:
             # Another scrape was first. Its totals are the ones that later scrapes will add to.
             return census, _decoded(*await store.read(get(METRICS_ROSTER)))
     return census, new
