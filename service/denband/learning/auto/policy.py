@@ -21,7 +21,7 @@ class DenBandAuto:
     name: ClassVar[str] = "denband-auto"
     contextual: ClassVar[bool] = True
 
-    def __init__(self, width: int, **parameters: float) -> None:
+    def __init__(self, width: int, /, **parameters: float) -> None:
         if parameters:
             raise InvalidInputError(f"parameters.{next(iter(parameters))}", f"{self.name} takes no parameters")
         self._ensemble = allocate(width + 1, 1, 4)
