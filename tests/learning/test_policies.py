@@ -180,7 +180,9 @@ def test_predictions_come_before_learning_and_include_offsets(name):
 
 
 @every_policy
-@pytest.mark.parametrize("parameters", [{"nose": 0.1}, {"noise": -1}, {"noise": float("nan")}, {"noise": "low"}])
+@pytest.mark.parametrize(
+    "parameters", [{"nose": 0.1}, {"width": 1}, {"self": 1}, {"noise": -1}, {"noise": float("nan")}, {"noise": "low"}]
+)
 def test_bad_parameters_are_named(name, parameters):
     with pytest.raises(InvalidInputError, match=next(iter(parameters))):
         policy_named(name)(3, **parameters)

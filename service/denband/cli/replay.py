@@ -20,8 +20,6 @@ def _policies(context: click.Context, option: click.Parameter, given: tuple[str,
     for label in given:
         name, _, settings = label.partition(":")
         pairs = _pairs(context, option, tuple(filter(None, settings.split(","))))
-        if reserved := pairs.keys() & {"self", "width"}:
-            raise click.BadParameter(f"{name} has no parameter {min(reserved)}")
         policies[label] = name, {key: click.FLOAT(value, option, context) for key, value in pairs.items()}
     return policies
 
