@@ -84,6 +84,7 @@ async def test_the_lift_is_the_reports_however_many_groups_there_are(store, coun
         return (await read(worker)).matching("shadow_lift")
 
     await eventually_async(lift_is_reported, 60)
-    other, report = await read(scraper(store)), await Service(store).report("home")
+    other, inspector = await read(scraper(store)), Service(store).inspector
+    report = await inspector.report(await inspector.summaries("home"), by_group=False)
     assert other.total("shadow_lift", period="all", bound="low") == pytest.approx(report.lift.low)
     assert other.total("shadow_verdict", period="recent", verdict="better") == 1
