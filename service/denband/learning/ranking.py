@@ -2,6 +2,8 @@
 
 from random import Random
 
+from numba import njit
+
 from denband.learning.policy import Floats
 
 # Equal rows can differ in their last bits, depending on where BLAS meets them.
@@ -11,11 +13,13 @@ TIE_TOLERANCE = 1e-11
 class Ranking:
     """Arms by score. Ties are broken at random, and with chance `epsilon` the whole slate is drawn uniformly."""
 
-    __slots__ = ("_epsilon", "_order", "_scores")
+    __slots__ = ("_epsilon", "_order", "_ranked", "_untied")
 
     def __init__(self, scores: Floats, epsilon: float = 0.0) -> None:
-        self._scores: list[float] = scores.tolist()
-        self._order: list[int] = scores.argsort()[::-1].tolist()
+        order = scores.argsort()[::-1]
+        self._order: list[int] = order.tolist()
+        self._ranked = scores[order]
+        self._untied = _untied(self._ranked)
         self._epsilon = epsilon
 
     def __len__(self) -> int:
@@ -23,8 +27,8 @@ class Ranking:
 
     def top(self, count: int, rng: Random) -> list[int]:
         """The best `count` arms, best first."""
-        arms: list[int] = []
         count = min(count, len(self._order))
+        arms = self._order[: min(count, self._untied)]
         while len(arms) < count:
             tied = self.tied(len(arms))
             arms += tied if len(tied) == 1 else rng.sample(tied, min(len(tied), count - len(arms)))
@@ -38,13 +42,10 @@ class Ranking:
 
     def tied(self, slot: int) -> list[int]:
         """The arms that have an equal claim to a slot."""
-        order, scores = self._order, self._scores
-        first = last = slot
-        while first and _equal(scores[order[first - 1]], scores[order[first]]):
-            first -= 1
-        while last + 1 < len(order) and _equal(scores[order[last]], scores[order[last + 1]]):
-            last += 1
-        return order[first : last + 1]
+        if slot < self._untied:
+            return [self._order[slot]]
+        first, end = _tie_around(self._ranked, slot)
+        return self._order[first:end]
 
     def probability(self, arm: int, slot: int = 0) -> float:
         """The chance that this arm fills this slot."""
@@ -58,5 +59,25 @@ class Ranking:
         return greedy + self._epsilon * (float(values.mean()) - greedy) if self._epsilon else greedy
 
 
-def _equal(higher: float, lower: float) -> bool:
-    return higher - lower <= TIE_TOLERANCE * abs(higher)
+@njit(cache=True)
+def _untied(ranked: Floats) -> int:
+    """How many slots, from the first on, have one claimant."""
+    for slot in range(len(ranked) - 1):
+        if _ties_with_next(ranked, slot):
+            return slot
+    return len(ranked)
+
+
+@njit(cache=True)
+def _tie_around(ranked: Floats, slot: int) -> tuple[int, int]:
+    first = last = slot
+    while first and _ties_with_next(ranked, first - 1):
+        first -= 1
+    while last + 1 < len(ranked) and _ties_with_next(ranked, last):
+        last += 1
+    return first, last + 1
+
+
+@njit(cache=True)
+def _ties_with_next(ranked: Floats, slot: int) -> bool:
+    return bool(ranked[slot] - ranked[slot + 1] <= TIE_TOLERANCE * abs(ranked[slot]))

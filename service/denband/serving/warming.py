@@ -6,6 +6,7 @@ from msgspec import json
 
 from denband.features.model import Model, Scorer
 from denband.features.offer import Candidate, Offer
+from denband.learning.ranking import Ranking
 from denband.learning.registry import DEFAULT_POLICY
 from denband.store import codec
 
@@ -24,5 +25,5 @@ def warm_up(policy: str = DEFAULT_POLICY) -> None:
         model.learn([offer.pack(0)], [1], [0.0])
         model.policy.experts()
         model.explain(offer, 0)
-        model.scorer().score(offer)
+        Ranking(0 * model.scorer().score(offer)[0]).tied(0)
         Scorer.from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)

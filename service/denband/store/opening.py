@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from denband.store.interface import Store
-from denband.store.redis import RedisStore
 from denband.store.sqlite import SQLiteStore
 
 T = TypeVar("T")
@@ -15,7 +14,12 @@ T = TypeVar("T")
 
 def open_store(redis_url: str | None, data_dir: Path, patience: float) -> Store:
     """`patience` is how many seconds an urgent transaction waits for Redis."""
-    return RedisStore(redis_url, patience) if redis_url else SQLiteStore(data_dir)
+    if not redis_url:
+        return SQLiteStore(data_dir)
+    # redis-py takes a tenth of a start to import.
+    from denband.store.redis import RedisStore
+
+    return RedisStore(redis_url, patience)
 
 
 def with_store(redis_url: str | None, data_dir: Path, job: Callable[[Store], Awaitable[T]]) -> T:

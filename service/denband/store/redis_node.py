@@ -8,6 +8,7 @@ from importlib.resources import files
 from struct import Struct
 from typing import Any
 
+from hiredis import pack_command
 from redis.asyncio import ConnectionPool
 from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.exceptions import NoScriptError, RedisError, ResponseError
@@ -37,14 +38,15 @@ class Node:
         self._turn = asyncio.Lock()
         self._used = 0.0
 
-    async def call(self, *commands: Sequence[Any], seconds: float = TIMEOUT_SECONDS) -> list[Any]:
+    async def call(self, *commands: tuple[Any, ...], seconds: float = TIMEOUT_SECONDS) -> list[Any]:
         """Send the commands in one write. An error that the server answers is returned in its command's place."""
         connection, replies = self._connection, []
         try:
             async with asyncio.timeout(seconds), self._turn:
                 if not connection.is_connected or time.monotonic() - self._used > IDLE_SECONDS:
                     await self._pool.ensure_connection(connection)
-                await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+                # redis-py would check and encode each key again, in Python.
+                await connection.send_packed_command(list(map(pack_command, commands)), check_health=False)
                 try:
                     for _ in commands:
                         try:
@@ -91,7 +93,7 @@ class Node:
                 await sentinel.aclose()
 
     async def _scripts(self, verb: str, script: str | bytes, packed: list[list[Any]], asking: bool) -> list[Any]:
-        commands: list[Sequence[Any]] = [("ASKING",)] if asking else []
+        commands: list[tuple[Any, ...]] = [("ASKING",)] if asking else []
         commands += [(verb, script, *arguments) for arguments in packed]
         if self._replicas:
             commands.append(("WAIT", self._replicas, REPLICA_MILLISECONDS))
