@@ -90,6 +90,13 @@ def test_other_mistakes_are_problems_too(http):
     assert_problem(http.get("/nowhere"), 404, "")
     assert_problem(http.get("/recommend"), 405, "")
     assert_problem(http.get("/groups/nobody"), 404, "", "nobody")
+    assert_problem(http.patch("/placements/home/", json={"rollout": 0}), 404, "", "%2F")
+    mixed = {"a": [1, 2], "b": [1, 2, 3]}
+    assert_problem(http.put("/placements/mixed/items", json=mixed), 422, "items[1].features", "2 and of 3")
+    assert_problem(
+        http.put("/placements/mixed/items", content='{"a": [1e999]}', headers=JSON), 422, "items[0].features"
+    )
+    assert http.get("/healthz?cache=1").status_code == 200
     assert_problem(http.get("/groups?limit=many"), 422, "limit")
     assert_problem(http.delete("/groups/default?placment=home"), 422, "placment", "unknown")
     assert_problem(http.post("/recommend?group=x", json={"candidates": ["a"]}), 422, "group", "unknown")

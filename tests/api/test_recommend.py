@@ -63,11 +63,21 @@ def test_registered_features_stand_in_for_ids_and_can_be_replaced_and_deleted(sh
     assert shop.recommend(["x/1"])["ranking"][0]["mean"] == shop.recommend(["never seen"])["ranking"][0]["mean"]
 
 
+def test_items_may_be_a_list_or_features_by_id(shop):
+    items = f"/placements/{shop.placement}/items"
+    for number, body in enumerate(({"a": [0]}, {"items": {"a": [1]}}, [{"id": "a", "features": [2]}])):
+        assert shop.http.put(items, json=body).json() == {"stored": 1}
+        assert shop.http.get(f"{items}/a").json()["features"] == [number]
+
+
 def test_explain_names_experts_and_features(shop):
     teach(shop)
-    explanation = shop.recommend(explain=True)["ranking"][0]["explanation"]
+    best = shop.recommend(explain=True)["ranking"][0]
+    explanation = best["explanation"]
     assert explanation["experts"]
-    assert explanation["features"][0]["feature"] == "features[0]"
+    contributions = {each["feature"]: each["contribution"] for each in explanation["features"]}
+    assert contributions["features[0]"] > 0
+    assert sum(contributions.values()) == pytest.approx(best["mean"], abs=0.01)
     assert explanation["affected"] is False
 
 

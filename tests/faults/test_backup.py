@@ -6,6 +6,7 @@ from io import BytesIO
 
 import pytest
 from click.testing import CliRunner
+from msgspec import Raw
 
 from denband.cli import main
 from denband.errors import InvalidInputError, UnreadableStateError
@@ -42,7 +43,7 @@ async def backup_of(store):
 async def test_everything_moves_between_the_stores_and_carries_on(store, target):
     old = Worker(store)
     await old.configure(PLACEMENT, {"epsilon": 0.25})
-    await old.catalogue.register(PLACEMENT, [Candidate("boots", b'{"price": 3}')])
+    await old.catalogue.register(PLACEMENT, [Candidate("boots", Raw(b'{"price": 3}'))])
     await old.teach([0, 1] * 200)
     await old.teach([1], decision_id="learned")
     waiting, answered, own = await old.recommend(), await old.recommend(), await old.recommend(decision_id="own")
@@ -89,10 +90,10 @@ async def test_replacing_must_be_asked_for_and_live_workers_follow_it(store):
         await asyncio.sleep(0.11)
         return (await worker.recommend(["boots"], deferred=True)).ranking
 
-    await worker.catalogue.register(PLACEMENT, [Candidate("boots", b'{"price": 3}')])
+    await worker.catalogue.register(PLACEMENT, [Candidate("boots", Raw(b'{"price": 3}'))])
     await worker.teach([1, 2], candidates=["boots"])
     file, then = await backup_of(store), await ranking()
-    await worker.catalogue.register(PLACEMENT, [Candidate("boots", b'{"price": 9}')])
+    await worker.catalogue.register(PLACEMENT, [Candidate("boots", Raw(b'{"price": 9}'))])
     await worker.teach([7, 9], candidates=["boots"])
     await worker.teach([1], "later")
     with pytest.raises(InvalidInputError, match="--replace"):

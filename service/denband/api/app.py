@@ -46,7 +46,7 @@ def create_app(config: Config) -> Gate:
         redirect_slashes=False,
         exception_handlers=dict.fromkeys((DenbandError, HTTPException, RequestValidationError, Exception), _problem),
     )
-    for router in (routes.router, scrape.router, status.router):
+    for router in (routes.router, routes.health, scrape.router, status.router):
         app.include_router(router)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     gate = Gate(app, Access(config), traffic.observe)

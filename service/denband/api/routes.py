@@ -14,14 +14,15 @@ from denband import limits
 from denband.answers import Receipt, Recommendation
 from denband.api.decoding import decode, invalid
 from denband.api.openapi import described
-from denband.errors import InvalidInputError, UnavailableError
+from denband.errors import InvalidInputError, NotFoundError, UnavailableError
 from denband.evaluation.report import PlacementReport
 from denband.features.offer import Candidate
 from denband.serving import exporting
 from denband.serving.inspecting import GroupList, GroupView
+from denband.serving.keys import placement_id
 from denband.serving.placements import Settings
 from denband.serving.repairing import Repaired
-from denband.serving.requests import DEFAULT_NAME, Feedback, History, Items, Recommend, Shown
+from denband.serving.requests import DEFAULT_NAME, Feedback, History, ItemList, Items, Recommend, Shown
 from denband.serving.service import Service
 
 
@@ -50,8 +51,18 @@ async def _refuse_unknown_parameters(request: Request) -> None:
         raise InvalidInputError(name, "is an unknown query parameter")
 
 
+async def _refuse_mistyped_placement(request: Request) -> None:
+    """A stray slash must not make a new placement, or `/placements/home/` would switch off nothing."""
+    name = request.path_params.get("name", "")
+    escaped = "%2f" in request.scope["path"].lower()
+    if "/" in name and not escaped and placement_id(name) not in request.app.state.service.placements.by_id:
+        raise NotFoundError(f"there is no such route, and no placement {name!r}; write a slash in a new name as %2F")
+
+
 register_url_convertor("text", EscapedText())
-router = APIRouter(dependencies=[Depends(_refuse_unknown_parameters)])
+router = APIRouter(dependencies=[Depends(_refuse_unknown_parameters), Depends(_refuse_mistyped_placement)])
+# Probes add parameters of their own.
+health = APIRouter()
 
 Serving = Annotated[Service, Depends(_service)]
 NameInPath = Annotated[str, Path(min_length=1, max_length=limits.NAME_LENGTH, examples=[DEFAULT_NAME])]
@@ -66,6 +77,14 @@ _RECOMMEND_EXAMPLES = {
     "Shadow": {"candidates": _LISTS, "logged": {"arm": "a", "probability": 0.5}},
 }
 _FEEDBACK_EXAMPLES = {"A click": {"decision_id": "example-1", "reward": 1}}
+
+
+def _items_in(body: bytes) -> list[Candidate]:
+    """The items may also stand alone, without `{"items": …}` around them."""
+    items: Any = decode(body, ItemList)  # type: ignore[arg-type]
+    if isinstance(items, dict) and "items" in items:
+        items = decode(body, Items).items
+    return [Candidate(*item) for item in items.items()] if isinstance(items, dict) else list(items)
 
 
 def answer(value: object, status: int = 200) -> Response:
@@ -136,9 +155,9 @@ async def list_placements(service: Serving) -> Response:
 
 
 @router.get("/placements/{name:text}/report", tags=["placements"], **described(PlacementReport))
-async def get_report(service: Serving, name: NameInPath) -> Response:
-    """Whether the bandit would do better than the logged ranker."""
-    return answer(await service.report(name))
+async def get_report(service: Serving, name: NameInPath, groups: bool = True) -> Response:
+    """Whether the bandit would do better than the logged ranker: overall and, unless `groups` is false, by group."""
+    return answer(await service.inspector.report(await service.inspector.summaries(name), by_group=groups))
 
 
 @router.put(
@@ -148,7 +167,7 @@ async def get_report(service: Serving, name: NameInPath) -> Response:
 )
 async def register_items(service: Serving, name: NameInPath, request: Request) -> Response:
     """Register features by id, replacing any that those ids had. Other items stay."""
-    items = decode(request.scope["body"], Items).items
+    items = _items_in(request.scope["body"])
     await service.catalogue.register(name, items)
     await service.propagated()
     return answer(Stored(len(items)))
@@ -225,13 +244,13 @@ async def export(
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
-@router.get("/healthz", tags=["health"], **described(Status))
+@health.get("/healthz", tags=["health"], **described(Status))
 async def liveness() -> Response:
     """The process answers."""
     return answer(Status("ok"))
 
 
-@router.get("/readyz", tags=["health"], **described(Status))
+@health.get("/readyz", tags=["health"], **described(Status))
 async def readiness(service: Serving) -> Response:
     """Ready once the settings have been read. A store that fails later leaves it ready, but `degraded`."""
     if not service.placements.synced:

@@ -37,7 +37,9 @@ class Bandit:
             raise InvalidInputError("epsilon", f"must be a number from 0 to 1, not {epsilon!r}")
         self.policy: Policy = policy_named(policy)(0, **parameters)
         self._epsilon = epsilon
-        self._rng = Random(int(seed) if isinstance(seed, np.integer) else seed)
+        if not (seed is None or isinstance(seed, int | np.integer)):
+            raise InvalidInputError("seed", f"must be a whole number or None, not {type(seed).__name__}")
+        self._rng = Random(None if seed is None else int(seed))
         self._width = -1
 
     @property

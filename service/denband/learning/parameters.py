@@ -23,12 +23,14 @@ def checked(policy: str, ranges: Mapping[str, Range], given: Mapping[str, object
     parameters = {name: float(allowed.default) for name, allowed in ranges.items() if allowed.default is not None}
     for name, value in given.items():
         if name not in ranges:
-            raise InvalidInputError(name, f"{policy} has no such parameter; it takes {', '.join(ranges)}")
+            raise InvalidInputError(
+                f"parameters.{name}", f"{policy} has no such parameter; it takes {', '.join(ranges)}"
+            )
         low, high, _, whole = ranges[name]
         if not isinstance(value, int | float | np.integer | np.floating) or not (
             low <= value <= high and not (whole and value % 1)
         ):
             kind = "a whole number" if whole else "a number"
-            raise InvalidInputError(name, f"must be {kind} from {low:g} to {high:g}, not {value!r}")
+            raise InvalidInputError(f"parameters.{name}", f"must be {kind} from {low:g} to {high:g}, not {value!r}")
         parameters[name] = float(value)
     return parameters

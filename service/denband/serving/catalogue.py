@@ -1,6 +1,6 @@
 """Features registered by id, and each worker's cache of those that requests have named."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import json, structs
@@ -9,6 +9,7 @@ from denband import limits
 from denband.errors import InvalidInputError, NotFoundError, UnreadableStateError
 from denband.features.offer import Candidate, Item
 from denband.serving import keys
+from denband.serving.pacing import chunks, paced
 from denband.serving.placements import Placement, Placements
 from denband.store import codec
 from denband.store import operations as op
@@ -17,7 +18,7 @@ from denband.store.interface import Store
 CACHE_BYTES = 96 * 2**20
 ENTRY_BYTES = 200
 # A worker that has missed more changes than this drops its whole cache for the placement.
-KEPT_CHANGES = 64
+KEPT_CHANGES = 256
 
 
 class Catalogue:
@@ -67,15 +68,20 @@ class Catalogue:
             self._revisions[placement_id] = latest
 
     async def register(self, placement: str, items: list[Candidate]) -> None:
-        encoded = {}
-        for index, item in enumerate(items):
+        encoded, lengths = {}, set()
+        async for index, item in paced(enumerate(items)):
+            checked = Item.of(item.features, f"items[{index}].features")
             features = json.decode(item.features) if item.features else None
             if features is None:
                 raise InvalidInputError(f"items[{index}].features", "is missing")
             if not 0 < len(item_id := str(item.id)) <= limits.NAME_LENGTH or item_id in encoded:
                 cause = "appears twice" if item_id in encoded else f"must have 1 to {limits.NAME_LENGTH} characters"
                 raise InvalidInputError(f"items[{index}].id", cause)
-            Item.of(features, f"items[{index}].features")
+            if checked.vector:
+                lengths.add(len(features))
+            if len(lengths) > 1:
+                cause = f"lists of {min(lengths)} and of {max(lengths)} numbers cannot be ranked together"
+                raise InvalidInputError(f"items[{index}].features", cause)
             encoded[item_id] = _range(item_id)[0] + codec.encode(features)
         key = keys.items(keys.placement_id(placement))
         (held,) = await self._store.read(op.count(key))
@@ -83,8 +89,8 @@ class Catalogue:
             replaced = sum(await self._store.read(*(op.count(key, *_range(item_id)) for item_id in encoded)))
             if held + len(encoded) - replaced > limits.ITEMS:
                 raise InvalidInputError("items", f"a placement holds at most {limits.ITEMS:,} items; delete some")
-        if encoded:
-            await self._change(placement, list(encoded), op.add(key, list(encoded.values())))
+        for ids in chunks(list(encoded)):
+            await self._change(placement, ids, op.add(key, [encoded[item_id] for item_id in ids]))
 
     async def look_up(self, placement: str, item_id: str) -> Any:
         (found,) = await self._store.read(op.members(keys.items(keys.placement_id(placement)), *_range(item_id)))
@@ -96,7 +102,7 @@ class Catalogue:
         await self.look_up(placement, item_id)
         await self._change(placement, [item_id])
 
-    async def _change(self, name: str, ids: list[str], *additions: op.Operation) -> None:
+    async def _change(self, name: str, ids: Sequence[str], *additions: op.Operation) -> None:
         placement_id = keys.placement_id(name)
 
         def revised(placement: Placement) -> tuple[Placement, list[op.Operation]]:

@@ -9,6 +9,7 @@ from denband.serving.catalogue import Catalogue
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
 from denband.serving.keys import keys_named, placement_id
+from denband.serving.pacing import paced
 from denband.serving.placements import Placements
 from denband.serving.records import Decision, Settled
 from denband.serving.requests import PastDecision
@@ -32,7 +33,7 @@ class Historian:
 
         by_group: defaultdict[str, list[Settled]] = defaultdict(list)
         lengths: dict[str, int] = {}
-        for index, past in enumerate(decisions):
+        async for index, past in paced(enumerate(decisions)):
             try:
                 offer = Offer(past.candidates, past.context, items)
                 _check(past, offer, lengths)

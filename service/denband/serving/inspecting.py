@@ -2,19 +2,22 @@
 
 import asyncio
 import logging
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from cachetools import TTLCache
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, structs
 
 from denband.errors import NotFoundError, UnreadableStateError
+from denband.evaluation.report import PlacementReport, Report, report
 from denband.evaluation.tally import Tally
 from denband.learning.policy import Expert
 from denband.serving import keys as layout
 from denband.serving.ensemble import ChangeRecord
 from denband.serving.keys import GROUP_ID_BYTES
 from denband.serving.learner import Learner
+from denband.serving.pacing import chunks, paced
 from denband.serving.records import VERSION_BYTES, Birth, Ledger, Summary
 from denband.store import codec
 from denband.store import operations as op
@@ -54,7 +57,7 @@ class GroupList(Struct):
 class Inspector:
     def __init__(self, store: Store, learner: Learner) -> None:
         self._store, self._learner = store, learner
-        self._reported: TTLCache[bytes, bool] = TTLCache(1_024, 600)
+        self._logged: TTLCache[bytes, bool] = TTLCache(1_024, 600)
 
     async def summaries(self, placement: str | None = None) -> list[Summary]:
         """Every group's, or one placement's. A summary that cannot be read is left out."""
@@ -66,7 +69,7 @@ class Inspector:
                 try:
                     summaries.append(codec.decode(member[GROUP_ID_BYTES:], Summary))
                 except UnreadableStateError as error:
-                    self._report(member[:GROUP_ID_BYTES], "summary", error)
+                    self._log_once(member[:GROUP_ID_BYTES], "summary", error)
         return summaries
 
     async def groups(self, placement: str | None, offset: int, limit: int) -> GroupList:
@@ -74,8 +77,9 @@ class Inspector:
         summaries = sorted(
             await self.summaries(placement), key=lambda each: (-each.learned, each.placement, each.group)
         )
-        page = summaries[offset : offset + limit]
-        views = await asyncio.gather(*(self._view(each.placement, each.group) for each in page))
+        views = []
+        for chunk in chunks(summaries[offset : offset + limit]):
+            views += await asyncio.gather(*(self._view(each.placement, each.group) for each in chunk))
         return GroupList([view for view in views if view], len(summaries))
 
     async def group(self, placement: str, group: str, *, timeline: bool = False) -> GroupView:
@@ -93,15 +97,23 @@ class Inspector:
             ]
         return view
 
-    async def tallies(self, summaries: list[Summary]) -> list[tuple[Summary, Tally]]:
-        """The report's sums, for each of these groups that has been in shadow."""
-        shadowed = [summary for summary in summaries if summary.in_shadow]
-        found = await asyncio.gather(*(self._tally(layout.keys_named(each.placement, each.group)) for each in shadowed))
-        return [(summary, tally) for summary, tally in zip(shadowed, found, strict=True) if tally is not None]
+    async def report(self, summaries: list[Summary], *, by_group: bool) -> PlacementReport:
+        """The report on these groups together and, if asked for, on each that has been in shadow."""
+        total, now = Tally(), time.time()
+        groups: dict[str, Report] = {}
+        for chunk in chunks([summary for summary in summaries if summary.in_shadow]):
+            found = await asyncio.gather(
+                *(self._tally(layout.keys_named(each.placement, each.group)) for each in chunk)
+            )
+            tallies = {each.group: tally for each, tally in zip(chunk, found, strict=True) if tally and tally.sums()}
+            total = Tally.merged([total, *tallies.values()])
+            if by_group:
+                groups |= {group: report(tally, now) async for group, tally in paced(tallies.items())}
+        return PlacementReport(**structs.asdict(report(total, now)), groups=groups)
 
-    def _report(self, group: bytes, part: str, error: UnreadableStateError) -> None:
-        if group not in self._reported:
-            self._reported[group] = True
+    def _log_once(self, group: bytes, part: str, error: UnreadableStateError) -> None:
+        if group not in self._logged:
+            self._logged[group] = True
             log.error("The %s of the group with id %s is left out: %s", part, group.hex(), error)
 
     async def _tally(self, keys: layout.GroupKeys) -> Tally | None:
@@ -110,7 +122,7 @@ class Inspector:
             with codec.rebuilding():
                 return Tally.from_state(codec.decode(stored, dict[str, Any])) if stored else None
         except UnreadableStateError as error:
-            self._report(keys.id, "tally", error)
+            self._log_once(keys.id, "tally", error)
             return None
 
     async def _unnoticed_damage(self, keys: layout.GroupKeys) -> str | None:

@@ -130,7 +130,5 @@ def _configured(placement: Placement, changes: dict[str, Any]) -> Placement:
     new = convert(structs.asdict(old) | cleared | changes, Settings)
     switched = (new.policy, new.parameters) != (old.policy, old.parameters)
     if switched:
-        if "width" in new.parameters or "self" in new.parameters:
-            raise InvalidInputError("parameters", f"{new.policy} has no such parameter")
         policy_named(new.policy)(0, **new.parameters)
     return structs.replace(placement, settings=new, policy_revision=placement.policy_revision + switched)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from denband import limits
 from denband.evaluation.shadow import Logged
@@ -42,8 +42,14 @@ class Shown(Struct, forbid_unknown_fields=True):
     decision_id: Name
 
 
+# Features by id, or a list of candidates.
+ItemList = (
+    Annotated[list[Candidate], Meta(max_length=limits.BATCH)] | Annotated[dict[str, Raw], Meta(max_length=limits.BATCH)]
+)
+
+
 class Items(Struct, forbid_unknown_fields=True):
-    items: Annotated[list[Candidate], Meta(max_length=limits.BATCH)]
+    items: ItemList
 
 
 class PastDecision(Struct, forbid_unknown_fields=True):

@@ -55,6 +55,10 @@ async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
         if isinstance(record, archive.GroupStart):
             await _group(store, layout.group_keys(record.group), records)
     await _tickets(store, archive.read(file))
+    # One durable write in each partition makes all before it durable, at a fraction of the cost of one for each group.
+    await asyncio.gather(
+        *(store.run([op.put(prefix + b"restored", b"1", 60)], durable=True) for prefix in layout.PREFIXES)
+    )
     return end.contents
 
 
@@ -82,7 +86,7 @@ async def _group(store: Store, keys: GroupKeys, records: Iterator[archive.AnyRec
                 birth = structs.replace(codec.decode(values[keys.birth], Birth), epoch=os.urandom(4))
                 writes = [op.put(key, value) for key, value in (values | {keys.birth: codec.encode(birth)}).items()]
                 sets = {keys.scorer: scorer, keys.summaries: summary, keys.agenda: keys.wake}
-                await store.run(writes + [op.add(key, each) for key, each in sets.items() if each], durable=True)
+                await store.run(writes + [op.add(key, each) for key, each in sets.items() if each])
                 return
 
 

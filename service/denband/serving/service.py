@@ -9,7 +9,6 @@ from random import Random
 from typing import Any
 
 from denband.errors import DenbandError, NotFoundError, UnavailableError
-from denband.evaluation.report import PlacementReport, placement_report
 from denband.serving import keys as layout
 from denband.serving.catalogue import Catalogue
 from denband.serving.deciding import Decider
@@ -20,6 +19,7 @@ from denband.serving.history import Historian
 from denband.serving.inspecting import Inspector
 from denband.serving.learner import Learner
 from denband.serving.membership import Membership
+from denband.serving.pacing import chunks
 from denband.serving.placements import Placement, Placements, Settings
 from denband.serving.repairing import Repair, Repaired
 from denband.serving.rewarding import Rewarder
@@ -32,6 +32,9 @@ SYNC_SECONDS = 0.2
 PROPAGATION_SECONDS = SYNC_SECONDS + FRESH_SECONDS
 LEASE_RENEWAL_SECONDS = 0.5
 ROUND_SECONDS = 0.1
+# A worker with no time to spare learns less often, in larger batches, which cost less for each reward.
+SATURATED_SHARE = 0.8
+SATURATED_ROUND_SECONDS = 0.5
 RISK_SECONDS = 5.0
 RISKS = {
     "eviction": "Redis may evict denband's keys when it is full: set maxmemory-policy to noeviction",
@@ -63,6 +66,7 @@ class Service:
         self.store_risks: set[str] = set()
         # When the last complete round of learning began: all that had settled by then is learned.
         self.learned_through = time.time()
+        self._last_round, self._behind = (0.0, 0.0), False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -102,7 +106,8 @@ class Service:
             old.reward_window_seconds,
         ):
             groups = [layout.keys_named(placement, each.group) for each in await self.inspector.summaries(placement)]
-            await asyncio.gather(*(self.store.run([add(keys.agenda, keys.wake)]) for keys in groups))
+            for chunk in chunks(groups):
+                await asyncio.gather(*(self.store.run([add(keys.agenda, keys.wake)]) for keys in chunk))
         return new
 
     async def forget(self, placement: str, group: str) -> None:
@@ -118,10 +123,6 @@ class Service:
             log.warning("Repaired group %r of placement %r, discarding %s", group, placement, repaired.discarded)
         await self.learner.visit(keys)
         return repaired
-
-    async def report(self, placement: str) -> PlacementReport:
-        tallies = await self.inspector.tallies(await self.inspector.summaries(placement))
-        return placement_report({summary.group: tally for summary, tally in tallies}, time.time())
 
     async def propagated(self) -> None:
         """Wait until every healthy worker has seen a change, so that the caller's next request meets it anywhere."""
@@ -149,11 +150,15 @@ class Service:
         self.store_risks = risks
 
     async def _learn(self) -> bool:
-        began = time.time()
-        more = await self._scheduler.round(self.membership.partitions)
-        if not more:
+        began, cpu = time.time(), time.thread_time()
+        elapsed, spent = began - self._last_round[0], cpu - self._last_round[1]
+        if not self._behind and spent > SATURATED_SHARE * elapsed and elapsed < SATURATED_ROUND_SECONDS:
+            return False
+        self._last_round = began, cpu
+        self._behind = await self._scheduler.round(self.membership.partitions)
+        if not self._behind:
             self.learned_through = began
-        return more
+        return self._behind
 
     async def _switch_policies(self) -> None:
         outdated = self.learner.outdated
