@@ -57,6 +57,8 @@ async def test_the_callers_mistakes_are_raised_not_hidden_by_the_fallback(connec
     assert raised.value.field == "candidates[1].id"
     with pytest.raises(InvalidInputError, match="finite"):
         await client.recommend([{"id": "a", "features": {"price": float("nan")}}])
+    with pytest.raises(InvalidInputError, match="http://"):
+        Client("127.0.0.1:1")
     with pytest.raises(AccessDeniedError):
         await connect(transport=httpx.MockTransport(lambda _: httpx.Response(401))).recommend(["a"])
 

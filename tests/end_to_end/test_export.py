@@ -46,7 +46,10 @@ def test_replay_reads_an_export_with_every_candidate(http, replica, placement, t
     }
     assert len(json.loads(file.read_text().splitlines()[0])["candidates"]) == 3
     assert json.loads(run("replay", file, "--json"))["decisions"] == 40
-    assert run("export", "--url", replica.url, "--placement", placement, "--since", "2999-01-01") == ""
+    assert run("export", "--url", replica.url, "--placement", placement, "--since", "2999-01-01T00:00Z") == ""
+    for command in ("export", "report"):
+        misspelt = CliRunner().invoke(main, [command, "--url", replica.url, "--placement", "hoem"])
+        assert (misspelt.exit_code, "no placement 'hoem'" in misspelt.output) == (1, True)
 
 
 def test_the_log_is_cut_to_its_retention_and_learning_goes_on(http, replica, placement):

@@ -11,7 +11,12 @@ from denband.cli._json import print_json
 @click.argument("file", type=click.File("wb", atomic=True, lazy=True), default="-")
 @click.option("--placement", help="Only this placement.")
 @click.option("--group", help="Only this group.")
-@click.option("--since", type=click.DateTime(), help="Only decisions settled from then on, in UTC.")
+@click.option(
+    "--since",
+    type=datetime.fromisoformat,
+    metavar="TIME",
+    help="Only decisions settled from then on: ISO 8601, UTC by default.",
+)
 @_options.url
 @_options.key
 @_options.as_json
@@ -28,10 +33,12 @@ def command(
 
     With no FILE they go to standard output.
     """
+    from denband.cli._service import require_placement
     from denband.client import Client
 
     written = 0
     with Client(url, key=key) as client:
+        require_placement(client, placement)
         for lines in client.export(placement, group=group, since=since):
             file.write(lines)
             written += lines.count(b"\n")

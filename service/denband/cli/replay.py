@@ -32,8 +32,14 @@ def _missing_reward(context: click.Context, option: click.Parameter, given: str 
     return float(value)
 
 
+def _regular_file(context: click.Context, option: click.Parameter, given: Path) -> Path:
+    if not given.is_file():
+        raise click.BadParameter("is read more than once, so it must be a file and not a pipe")
+    return given
+
+
 @click.command("replay")
-@click.argument("file", type=_options.EXISTING_FILE)
+@click.argument("file", type=_options.EXISTING_FILE, callback=_regular_file)
 @click.option(
     "--policy",
     "policies",

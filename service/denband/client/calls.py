@@ -63,7 +63,7 @@ def recommend(
 
 def feedback(decision_id: str, reward: float, *, arm: str | int | None = None, wait: bool = False) -> Call[Receipt]:
     """Report a reward. With `wait`, return once it is learned, or with the reason why it is not."""
-    body = {"decision_id": decision_id, "reward": reward, "arm": arm}
+    body = {"decision_id": decision_id, "reward": reward} | ({} if arm is None else {"arm": arm})
     return Call("POST", "/feedback", Receipt, body, _waiting(wait), foregone=_ignored(decision_id))
 
 
@@ -91,6 +91,11 @@ def group(name: str = "default", placement: str = "default") -> Call[Json]:
 def forget(name: str, placement: str = "default") -> Call[None]:
     """Forget all that a group has learned."""
     return Call("DELETE", _path("groups", name), type(None), query={"placement": placement}, repeatable=False)
+
+
+def placements() -> Call[Json]:
+    """Every placement's settings, by name."""
+    return Call("GET", "/placements", Json)
 
 
 def settings(placement: str = "default") -> Call[Json]:

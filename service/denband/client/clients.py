@@ -38,9 +38,13 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
+def _encode(body: object) -> bytes:
+    encoded = msgspec.json.encode(body, enc_hook=_plain)
+    # msgspec writes NaN as null, which means absent. The slower encoder keeps it, so that the service refuses it.
+    return json.dumps(body, default=_plain).encode() if b"null" in encoded else encoded
+
+
 _ERRORS = {401: AccessDeniedError, 403: AccessDeniedError, 404: NotFoundError, 410: WindowClosedError}
-# Unlike msgspec's, this encoder keeps a NaN, so that the service can refuse it by name instead of taking it for null.
-_encode = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 log = logging.getLogger("denband.client")
 
@@ -129,6 +133,9 @@ class _Base:
         transport: Any = None,
     ) -> None:
         """`timeout` is the seconds that `recommend` may take, retries included; `other_timeout` is for other calls."""
+        if not url.lower().startswith(("http://", "https://")):
+            # Or every page would quietly get the fallback.
+            raise InvalidInputError("url", "must start with http:// or https://")
         self._timeout, self._other_timeout, self._retries = timeout, other_timeout, retries
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         self._open(base_url=url, headers=headers, transport=transport)
@@ -166,6 +173,7 @@ class Client(_Base):
     groups = _blocking(calls.groups)
     group = _blocking(calls.group)
     forget = _blocking(calls.forget)
+    placements = _blocking(calls.placements)
     settings = _blocking(calls.settings)
     configure = _blocking(calls.configure)
     register_items = _blocking(calls.register_items)
@@ -225,6 +233,7 @@ class AsyncClient(_Base):
     groups = _awaited(calls.groups)
     group = _awaited(calls.group)
     forget = _awaited(calls.forget)
+    placements = _awaited(calls.placements)
     settings = _awaited(calls.settings)
     configure = _awaited(calls.configure)
     register_items = _awaited(calls.register_items)

@@ -90,6 +90,9 @@ def off_policy(sums: Sums, source: Source, rewards: Range) -> OffPolicy:
     # Predictions that were once wild stay in the doubly robust sums for good.
     dr_radius, snips_radius = (radius(variance, share * rewards.span) for _, variance, share in (dr_lift, snips_lift))
     lift = rewards.differences().interval(*(snips_lift if dr_radius > _SPOILED * snips_radius else dr_lift))
+    # Huge weights can put the difference where no mean reward could.
+    possible = min(max(lift.value, rewards.low - logged.value), rewards.high - logged.value)
+    lift = Interval(possible, lift.low, lift.high).including(possible, possible)
 
     slack = radius(moments.variance(_WEIGHT), influence, _FAULT_ERROR_RATE)
     mean_weight = Interval(weight, max(weight - slack, 0.0), weight + slack)

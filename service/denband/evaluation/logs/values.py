@@ -24,6 +24,7 @@ _CODE = re.compile(r"0\d+")
 _COUNT = re.compile(r"(?!20\d\d[01]\d[0-3]\d$)\d+([.,]\d*)?([eE]\+?\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}")
 # In seconds this is the year 5138, and in milliseconds 1973.
+_EARLIEST_SECONDS = 1e8
 _LATEST_SECONDS = 1e11
 _decode_json = msgspec.json.Decoder().decode
 
@@ -107,7 +108,8 @@ def moment(cell: Any, order: DateOrder | None) -> float | None:
         raise ValueError(f"{cell} is not a time")
     while cell >= _LATEST_SECONDS:
         cell /= 1_000
-    return float(cell)
+    # A smaller number is a step count or a spreadsheet's day number, not a day in the early 1970s.
+    return float(cell) if cell >= _EARLIEST_SECONDS else None
 
 
 def _spelled_number(text: str) -> float:
