@@ -1,18 +1,19 @@
 """Prints the figures of docs/features.md: `python -m tests.features.measure [--url URL] [--seeds N]`."""
 
 from functools import partial
+from itertools import product
 from uuid import uuid4
 
 import click
 import httpx
 import numpy as np
 
-from tests.features import worlds
+from tests.features import seasons, worlds
 from tests.features.worlds import FullLinUCB, Local, Thompson, play
 
 RATES = {"uniform": (1, 1), "Beta(2, 8)": (2, 8), "Beta(1, 30)": (1, 30)}
 # Tuning used the seeds below this one.
-FIRST_SEED = 100
+FIRST_SEED = 200
 
 
 class Remote:
@@ -80,17 +81,30 @@ TRIALS = {
 }
 
 
+def describe_changes(shop, seeds, named):
+    changing, flat = (seasons.total(shop, seeds, named=named, flat=flat) for flat in (False, True))
+    return (
+        f"announced {changing.announced / (3 * len(seeds)):.0%}  reused {changing.reused / (2 * len(seeds)):.0%}  "
+        f"regret {changing.regret / len(seeds):.0f}  false when flat {flat.all_changes:.0f}"
+    )
+
+
 @click.command()
 @click.option("--url", help="A running service. Without it, the model runs in this process.")
 @click.option("--seeds", default=5)
 @click.option("--only", default="", help="Run the trials whose names hold this text.")
 def main(url, seeds, only):
+    numbers = range(FIRST_SEED, FIRST_SEED + seeds)
     with httpx.Client(base_url=url or "", timeout=60) as client:
         make = partial(Remote, client) if url else Local
         for name, trial in TRIALS.items():
             if only in name:
-                figures = np.array([trial(make, seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)], float)
+                figures = np.array([trial(make, seed) for seed in numbers], float)
                 click.echo(f"{name:45} mean {figures.mean():.3f}  worst {figures.min():.3f}")
+    if not url:
+        for (name, shop), form in product(seasons.SHOPS.items(), ("named", "one-hot")):
+            if only in (title := f"changes, {name}, {form}"):
+                click.echo(f"{title:60} {describe_changes(shop, numbers, form == 'named')}")
 
 
 if __name__ == "__main__":

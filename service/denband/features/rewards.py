@@ -29,6 +29,11 @@ class Rewards(Struct):
         return min((self.mean + (self.reach or 1.0) / (self.count + 2)) ** 2 / self.variance, 1.0)
 
     @property
+    def time(self) -> float:
+        """The count, weighed by how much a reward can tell. For rare clicks it is about the number of clicks."""
+        return self.count * self.signal
+
+    @property
     def noise(self) -> float:
         """The share of the variance that is chance."""
         if not self.spread_squared:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from denband.features.factors import CONSTANT_KEY
+from denband.features.factors import CONSTANT_KEY, WIDEST_PLAIN
 from denband.features.keys import mix
 from denband.features.rewards import Rewards
 from denband.features.shown import Shown
@@ -18,17 +18,24 @@ from denband.features.table import BELIEF, CAPACITY, Index, Records, Table, ente
 from denband.features.updates import SIGHTINGS, meet, update
 from denband.learning.policy import Floats, Policy, State
 
-# Columns of the policy that crosses may hold.
+# The policy can only see a change in what it holds. So while all the crosses in use would fit in a plain list, each
+# gets a column as soon as it recurs. Heat tells which crosses have faded out of use, and which have recurred.
+FEW = WIDEST_PLAIN
+FADED = 0.1
+RECURRING = 1.01
+# Among more crosses than that, the policy is widened no further than this, and columns go to the most useful.
 CORE_WIDTH = 32
 # A cross takes another's column only when it is this many times as useful.
 DISPLACEMENT = 3.0
-# Time is counted in rewards times their `signal`, which for rare clicks is about the number of clicks.
+# In the rewards' `time`.
 HEAT_HALF_LIFE = 1_000
 EVIDENCE_HALF_LIFE = 5_000
 PATIENCE = 4
-# No cross gets a column before this time, or before its data outweigh its prior this many times. Sooner, the policy
-# would inherit a prior that is only a guess. A bare id waits less, as nothing else can show that its rate has changed.
+UNITS_KNOWN = 8
+# Among many, a cross gets no column before this time, this heat, or before its data outweigh its prior this many times.
+# Sooner, the policy would inherit a mere guess. A bare id waits less, as nothing else can show that its rate changed.
 FIRST_PROMOTION = 20
+LEAST_HEAT = 4.0
 LEAST_USEFULNESS = 8.0
 LEAST_USEFULNESS_IF_BARE = 3.0
 # In rewards.
@@ -69,6 +76,7 @@ class Tail:
         self._held = 0
         # How useful a cross must be to get a column.
         self._bar = 0.0
+        self._few = False
 
     @property
     def nbytes(self) -> int:
@@ -80,10 +88,10 @@ class Tail:
 
     def lookup(self) -> Lookup:
         """A view, which the next reward changes."""
-        table, rewards, signal = self._table, self._rewards, self._rewards.signal
+        table, rewards = self._table, self._rewards
         # As in UCB1, optimism grows with the log of the time there has been for each weight, so no arm is shut out.
-        optimism = max(2 * log((1 + rewards.count * signal) / (PATIENCE * (1 + len(table)))), 1)
-        return Lookup(table.beliefs, table.index, signal, optimism * rewards.variance)
+        optimism = max(2 * log((1 + rewards.time) / (PATIENCE * (1 + len(table)))), 1)
+        return Lookup(table.beliefs, table.index, rewards.signal, optimism * rewards.variance)
 
     def snapshot(self) -> Lookup:
         beliefs = self._table.used()[0].copy()
@@ -105,10 +113,12 @@ class Tail:
         crosses, _, doubt = met
         doubt *= exposure * exposure
         error = rewards.observe(reward, predicted, doubt * rewards.spread_squared)
-        noise, bar = rewards.noise, np.inf
-        if rewards.count * rewards.signal > FIRST_PROMOTION:
+        noise, bar, heat = rewards.noise, np.inf, LEAST_HEAT
+        if self._few and self._has_room():
+            bar, heat = 0.0, RECURRING
+        elif rewards.time > FIRST_PROMOTION:
             bar = max(self._bar, noise * (LEAST_USEFULNESS_IF_BARE if bare else LEAST_USEFULNESS))
-        return update(crosses, table.beliefs, table.history, exposure, error, doubt, noise, bar)
+        return update(crosses, table.beliefs, table.history, exposure, error, doubt, noise, bar, heat)
 
     def hold_constant(self, policy: Policy) -> None:
         """Make the constant the first entry, with a column of its own for good, under the policy's prior."""
@@ -122,7 +132,7 @@ class Tail:
     def promote(self, entry: int, policy: Policy) -> int:
         """Hand a cross to the policy, in a new column or in that of the least useful. Returns the column."""
         beliefs, history = self._table.used()
-        if self._held < CORE_WIDTH:
+        if self._has_room():
             self._held += 1
             column = policy.width
             policy.grow(column + 1)
@@ -131,12 +141,15 @@ class Tail:
             column = int(beliefs["column"][weakest])
             self._read_weights(policy)
             prior = float(beliefs["spread"][history["field"][weakest]]) ** 2
-            posterior = min(float(beliefs["spread"][weakest]) ** 2, prior)
+            # A mean with no precision behind it would grow with its field's prior, and the prior with it, without end.
+            posterior = min(float(beliefs["spread"][weakest]) ** 2, prior / 2)
             history["precision"][weakest] = 1 / posterior - 1 / prior
             history["total"][weakest] = beliefs["mean"][weakest] / posterior
             beliefs["spread"][weakest], beliefs["column"][weakest] = posterior**0.5, -1
-        variance = float(beliefs["spread"][entry]) ** 2 * self._rewards.variance
-        policy.reset(column, float(beliefs["mean"][entry]), variance)
+        # A guess must not be handed on as knowledge, since finding it wrong would look like a change.
+        mean = float(beliefs["mean"][entry]) if self._rewards.time > UNITS_KNOWN else 0.0
+        variance = None if self._few else float(beliefs["spread"][entry]) ** 2 * self._rewards.variance
+        policy.reset(column, mean, variance)
         beliefs["column"][entry] = column
         self._set_bar()
         return column
@@ -161,6 +174,7 @@ class Tail:
             kept = beliefs["column"] >= 0
             kept[np.argsort(history["heat"], kind="stable")[CAPACITY // 4 :]] = True
             self._table.keep(kept)
+        self._few = self._count_in_use() <= FEW
         self._set_bar()
 
     def state(self) -> State:
@@ -170,6 +184,7 @@ class Tail:
             "swept_at": self._swept_at,
             "held": self._held,
             "bar": self._bar,
+            "few": self._few,
         }
 
     @classmethod
@@ -177,7 +192,7 @@ class Tail:
         tail = cls()
         tail._table, tail._rewards = Table.from_state(state), Rewards(**state["rewards"])
         tail._sightings = np.frombuffer(state["sightings"], "<u2").astype(np.uint16)
-        tail._swept_at, tail._held, tail._bar = state["swept_at"], state["held"], state["bar"]
+        tail._swept_at, tail._held, tail._bar, tail._few = state["swept_at"], state["held"], state["bar"], state["few"]
         return tail
 
     def _read_weights(self, policy: Policy) -> None:
@@ -191,6 +206,16 @@ class Tail:
     def _crosses(self) -> Index:
         fields = self._table.used()[1]["field"]
         return np.flatnonzero(fields != np.arange(len(fields))).astype(np.int32)
+
+    def _has_room(self) -> bool:
+        return self._held < (FEW if self._few else CORE_WIDTH)
+
+    def _count_in_use(self) -> int:
+        """Fields in which nothing has recurred, such as a visit id's, do not count."""
+        history, crosses = self._table.used()[1], self._crosses()
+        heat, fields = history["heat"][crosses], history["field"][crosses]
+        recurring = np.bincount(fields, heat >= RECURRING) > 0
+        return int(np.count_nonzero(recurring[fields] & (heat > FADED)))
 
     def _learn_priors(self) -> None:
         beliefs, history = self._table.used()
@@ -223,7 +248,7 @@ class Tail:
         return int(held[usefulness.argmin()]), float(usefulness.min())
 
     def _set_bar(self) -> None:
-        self._bar = 0.0 if self._held < CORE_WIDTH else DISPLACEMENT * self._weakest()[1]
+        self._bar = 0.0 if self._has_room() else DISPLACEMENT * self._weakest()[1]
 
 
 BLANK = Tail().lookup()

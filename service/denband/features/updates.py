@@ -15,8 +15,6 @@ from denband.learning.policy import Floats
 # A category's first values are admitted at once. Later ones must be seen twice, which a visit id never is.
 FREELY_ADMITTED = 32
 SIGHTINGS = 4_096
-# Recent sightings before a cross may have a column. One with a number waits longer, for the number's scale to settle.
-LEAST_HEAT = 4
 
 
 @njit(cache=True)
@@ -112,10 +110,12 @@ def update(
     variance: float,
     noise: float,
     bar: float,
+    least_heat: float,
 ) -> int:
     """A Kalman step that keeps only the diagonal. Returns the cross most deserving of a column, or -1.
 
     Variances are in units of the reward's. `error` is in the reward's own unit, as means are.
+    A cross with a number waits longer than `least_heat` for a column, for the number's scale to settle.
     """
     best = -1
     for place in range(len(crosses)):
@@ -133,7 +133,7 @@ def update(
         past["total"] += value * (error + value * belief["mean"]) / others
         posterior = 1 / (past["precision"] + 1 / prior)
         belief["mean"], belief["spread"] = past["total"] * posterior, np.sqrt(posterior)
-        if past["heat"] * prior > bar and past["heat"] >= (LEAST_HEAT if cross["value"] == 1 else SETTLED):
+        if past["heat"] * prior > bar and past["heat"] >= (least_heat if cross["value"] == 1 else SETTLED):
             best, bar = place, past["heat"] * prior
     return best
 
