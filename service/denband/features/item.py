@@ -65,7 +65,7 @@ def _object_item(features: Any) -> Item:
     try:
         terms, numbers = read_object(features)
         return Item(terms, numbers, b"", kept(features, len(numbers)))
-    except (TypeError, UnicodeEncodeError):
+    except (TypeError, UnicodeEncodeError, RecursionError):
         raise InvalidInputError("", "must hold only JSON values, with names and text in valid Unicode") from None
 
 

@@ -1,10 +1,10 @@
 """The one walk over an object of features, which checks, names and encodes its terms."""
 
-from operator import add
 from sys import getsizeof
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from denband.errors import InvalidInputError
 from denband.features.keys import digest
@@ -17,86 +17,87 @@ MOST_NUMBERS = 2 * LIST_LENGTH
 TOO_DEEP = f"is nested more than {NESTING} objects deep"
 
 
-class _Path(NamedTuple):
+class _Path(Struct, eq=False, gc=False):
+    """Hashed by identity, which is fastest."""
+
     key: bytes
     parent_key: bytes
+    depth: int
     # Such as `.size.length`, with each part cut to the longest name.
     name: str
+    # The head of a number's term.
+    head: bytes
 
 
-# A term's path and kind, and what sets it apart there: a category's value, a list's length, or nothing.
-_Leaf = tuple[_Path, int, str | bool | int | None]
-
-_ROOT = _Path(digest(""), b"", "")
+_ROOT = _Path(digest(""), b"", 0, "", b"")
 _OPENING = opening(OBJECT)
-_ONE = term_value(1)
-_ENTRY_BYTES = 300
+_MOST_LIST_BYTES = MOST_NUMBERS * STORED.itemsize
+_ENTRY_BYTES = 400
 # Named once, since the walk runs for every feature of every new object.
 _LABELS, _NUMBERS, _LISTS = (str, bool), (float, int), (list, tuple)
-_JSON_TYPES = frozenset([*_LABELS, *_NUMBERS, *_LISTS, dict])
+_LEAST = -MAGNITUDE
+
+# Each term's name, and its record.
+_Named = list[tuple[str, bytes]]
 
 
 def read_object(features: dict[str, Any]) -> tuple[bytes, bytes]:
     """An object's terms, and the numbers of its lists. Errors name the field from below it on, such as `.price`."""
-    leaves: list[_Leaf] = []
-    values: list[bytes] = []
-    numbers = _walk(features, _ROOT, 1, leaves, values)
-    return _OPENING + b"".join(map(add, map(_heads.__getitem__, leaves), values)), numbers
+    terms = [("", _OPENING)]
+    numbers = _walk(features, _ROOT, terms)
+    return b"".join([record for _, record in terms]), numbers
 
 
 def term_names(features: dict[str, Any], root: str) -> list[str]:
     """The name of each term after the opening one."""
-    leaves: list[_Leaf] = []
-    _walk(features, _ROOT, 1, leaves, [])
-    return [root + path.name + (f"={_spelled(label)}" if kind == CATEGORY else "") for path, kind, label in leaves]
+    terms = [("", _OPENING)]
+    _walk(features, _ROOT, terms)
+    return [root + name for name, _ in terms[1:]]
 
 
-def _walk(features: dict[str, Any], parent: _Path, depth: int, leaves: list[_Leaf], values: list[bytes]) -> bytes:
-    """Add each term's leaf and value, and return the numbers of the lists.
+def _walk(features: dict[str, Any], parent: _Path, terms: _Named) -> bytes:
+    """Add each term after the opening one, and return the numbers of the lists.
 
     Names are sorted, so that their order in a request cannot change even the last bit of what is learned.
     """
-    if depth > NESTING:
+    if parent.depth == NESTING:
         raise InvalidInputError(parent.name, TOO_DEEP)
     numbers = b""
     for name in sorted(features):
         path, value = _paths[parent, name], features[name]
-        if type(value) not in _JSON_TYPES and isinstance(value, np.ndarray | np.generic):
-            value = value.tolist()
         if isinstance(value, _LABELS):
-            leaves.append((path, CATEGORY, value))
-            values.append(_ONE)
+            terms.append(_categories[path, value])
         elif isinstance(value, _NUMBERS):
-            if not -MAGNITUDE <= value <= MAGNITUDE:
+            if not _LEAST <= value <= MAGNITUDE:
                 raise InvalidInputError(path.name, f"{OUT_OF_RANGE}; send an identifier as text")
-            leaves.append((path, NUMBER, None))
-            values.append(term_value(value))
+            terms.append((path.name, path.head + term_value(value)))
         elif isinstance(value, _LISTS):
-            numbers += _walk_list(value, path, leaves, values)
+            numbers += _walk_list(value, path, terms)
         elif isinstance(value, dict):
-            numbers += _walk(value, path, depth + 1, leaves, values)
+            numbers += _walk(value, path, terms)
+        elif isinstance(value, np.ndarray | np.generic):
+            numbers += _walk({name: value.tolist()}, parent, terms)
         elif value is not None:
             raise InvalidInputError(path.name, "must be a number, text, a boolean, a list, an object or null")
-        if len(leaves) > FEATURES:
+        if len(terms) > FEATURES + 1:
             raise InvalidInputError("", f"has more than {FEATURES} features")
-    if len(numbers) > MOST_NUMBERS * STORED.itemsize:
-        raise InvalidInputError("", f"has more than {MOST_NUMBERS} numbers in lists")
+        if len(numbers) > _MOST_LIST_BYTES:
+            raise InvalidInputError("", f"has more than {MOST_NUMBERS} numbers in lists")
     return numbers
 
 
-def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, leaves: list[_Leaf], values: list[bytes]) -> bytes:
+def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, terms: _Named) -> bytes:
     if listed and not isinstance(listed[0], str):
-        leaves.append((path, LIST, len(listed)))
-        values.append(term_value(len(listed)))
+        key = digest(f"#{len(listed)}", path.key)
+        terms.append((path.name, term_head(key, key, LIST) + term_value(len(listed))))
         return stored_vector(listed, path.name)
     seen = set()
     for index, tag in enumerate(listed):
         if not isinstance(tag, str):
             raise InvalidInputError(f"{path.name}[{index}]", "must be text, like the first of its list")
-        if tag not in seen:
+        if tag not in seen and len(seen) <= FEATURES:  # One too many is enough to be refused.
             seen.add(tag)
-            leaves.append((path, CATEGORY, tag))
-            values.append(_ONE)
+            terms.append(_categories[path, tag])
     return b""
 
 
@@ -104,21 +105,20 @@ def _path(step: tuple[_Path, str]) -> _Path:
     parent, name = step
     if not isinstance(name, str):
         raise InvalidInputError(parent.name, "names must be text")
-    return _Path(digest(f".{name}", parent.key), parent.key, f"{parent.name}.{name[:NAME_LENGTH]}")
+    key = digest(f".{name}", parent.key)
+    whole_name = f"{parent.name}.{name[:NAME_LENGTH]}"
+    return _Path(key, parent.key, parent.depth + 1, whole_name, term_head(key, digest("number", key), NUMBER))
 
 
-def _head(leaf: _Leaf) -> bytes:
-    path, kind, label = leaf
+def _category(leaf: tuple[_Path, str | bool]) -> tuple[str, bytes]:
+    path, label = leaf
     if isinstance(label, str):
-        return term_head(digest("=" + label, path.key), path.key, kind)
-    key = digest(f"#{label}", path.key)
-    # Flags share their object's field, since their names play the part of a category's values.
-    return term_head(key, digest("flags", path.parent_key) if kind == CATEGORY else key, kind)
-
-
-def _spelled(label: object) -> str:
-    return label[:NAME_LENGTH] if isinstance(label, str) else str(label).lower()
+        spelled, key, field = label[:NAME_LENGTH], digest("=" + label, path.key), path.key
+    else:
+        # Flags share their object's field, since their names play the part of a category's values.
+        spelled, key, field = str(label).lower(), digest(f"#{label}", path.key), digest("flags", path.parent_key)
+    return f"{path.name}={spelled}", term_head(key, field, CATEGORY) + term_value(1)
 
 
 _paths = Memo(_path, lambda step, path: _ENTRY_BYTES + getsizeof(step[1]) + 2 * getsizeof(path.name), 2**20)
-_heads = Memo(_head, lambda leaf, _: _ENTRY_BYTES + getsizeof(leaf[0].name) + getsizeof(leaf[2]), 4 * 2**20)
+_categories = Memo(_category, lambda leaf, term: _ENTRY_BYTES + getsizeof(leaf[1]) + 2 * getsizeof(term[0]), 4 * 2**20)
