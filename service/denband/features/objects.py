@@ -91,7 +91,7 @@ def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, terms: _Named) 
         key = digest(f"#{len(listed)}", path.key)
         terms.append((path.name, term_head(key, key, LIST) + term_value(len(listed))))
         return stored_vector(listed, path.name)
-    seen = set()
+    seen: set[str] = set()
     for index, tag in enumerate(listed):
         if not isinstance(tag, str):
             raise InvalidInputError(f"{path.name}[{index}]", "must be text, like the first of its list")
