@@ -7,6 +7,7 @@ from contextlib import aclosing, contextmanager
 
 import httpx
 import pytest
+from msgspec import Raw
 
 from denband.api import gate
 from denband.api.app import create_app
@@ -116,7 +117,7 @@ HANGS_AT = {"own id, filing": (op.ADD, KEYS.decisions), "explain, loading": (op.
 @pytest.mark.parametrize("page", PAGES)
 async def test_a_page_waits_under_100_ms_for_a_hung_redis(own_redis, tmp_path, page):
     async with aclosing(open_store(own_redis.url, tmp_path, 5)) as store:
-        await Worker(store).catalogue.register(PLACEMENT, [Candidate("boots", b'{"price": 1}')])
+        await Worker(store).catalogue.register(PLACEMENT, [Candidate("boots", Raw(b'{"price": 1}'))])
         await Worker(store).teach([1, 0], explain=True)
 
     async def hang():

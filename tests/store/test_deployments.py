@@ -35,6 +35,19 @@ async def until_available(call):
         await asyncio.sleep(0.05)
 
 
+async def test_a_transaction_that_empties_a_key_is_whole_while_its_slot_is_leaving(cluster):
+    slot = key_slot(KEY)
+    source = cluster.owner(slot)
+    target = next(node for node in cluster.nodes if node is not source)
+    async with opened(cluster.url) as store:
+        await store.run([op.delete(KEY), op.add(KEY, [b"old"])])
+        source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", cluster.ids[target])
+        replacing = store.run([op.remove(KEY, [b"old"]), op.add(KEY, [b"new"]), op.members(KEY), op.delete(KEY)])
+        await asyncio.sleep(0.1)
+        source.call("CLUSTER", "SETSLOT", slot, "STABLE")
+        assert await replacing == [[b"new"]]
+
+
 async def test_groups_spread_over_the_shards_and_learn_while_they_move(cluster):
     groups = [f"group-{n}" for n in range(30)]
     slots = [key_slot(layout.keys_named(PLACEMENT, group).birth) for group in groups]

@@ -74,6 +74,11 @@ local function run(at, stop)
   return reads
 end
 
+-- While a slot leaves a cluster node, a key that this script empties is taken to have left, and the next command on it
+-- would fail in mid-transaction. A key that never exists shows this before anything is written.
+local probe = redis.pcall('GET', KEYS[1] .. ':absent')
+if type(probe) == 'table' then return redis.error_reply('TRYAGAIN ' .. probe.err) end
+
 local outcomes, at = {}, 1
 while at <= #blob do
   local length, start = take('>I4', blob, at)

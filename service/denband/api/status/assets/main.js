@@ -83,7 +83,7 @@ const refresh = poller(async () => {
 const refreshVerdict = poller(
   async () => {
     if (byId("dashboard").hidden || !isAddressable(view.placement)) return null;
-    const report = await get(`placements/${encodeURIComponent(view.placement)}/report?groups=false`);
+    const report = await get(`placements/${encodeURIComponent(view.placement)}/report`, { groups: false });
     return () => show(byId("verdict"), verdict(report, view.settings));
   },
   (error) => show(byId("verdict"), html("p", { class: "muted" }, `The shadow report is unavailable: ${error.message}`)),
