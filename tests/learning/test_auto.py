@@ -94,6 +94,17 @@ def test_a_change_in_clicks_is_announced():
     assert {column for column, _ in point.moved[:2]} == {0, 1}
 
 
+def test_a_blatant_change_in_frequent_clicks_is_announced_promptly():
+    delays = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        arms, favourites = rng.choice(5, 1_000, p=[0.4, 0.3, 0.1, 0.1, 0.1]), np.repeat([0, 1], 500)
+        clicks = rng.random(1_000) < np.where(arms == favourites, 0.7, 0.08)
+        (point,) = learned(np.eye(5)[arms], clicks * 1.0).change_points
+        delays.append(point.detected_at - 500)
+    assert 0 < min(delays) <= np.median(delays) < 150
+
+
 def test_units_and_origins_hardly_matter():
     def regret(factors, scale, shift):
         total = 0.0

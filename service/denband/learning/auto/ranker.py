@@ -9,7 +9,7 @@ from denband.errors import UnreadableStateError
 from denband.learning.auto.compiled import entry, kernel
 from denband.learning.auto.layout import LEVEL, Ensemble, cell, cells
 from denband.learning.auto.scales import reward_range
-from denband.learning.auto.tuning import ADMISSIBLE, DENSE_EXPLORATION, EXPLORATION
+from denband.learning.auto.tuning import ADMISSIBLE, DENSE_EXPLORATION, EXPLORATION, SPARSE_COUNT_EXPLORATION
 from denband.learning.policy import Floats, State
 
 VERSION = 1
@@ -88,8 +88,11 @@ def exploration(ensemble: Ensemble) -> float:
     totals, seen = ensemble.totals[0], 1.0
     for i in range(len(ensemble.columns)):
         seen += ensemble.columns[i].extent.count > 0
-    density = 0.0 if totals.counted else min(totals.active / seen, 1.0)
-    return EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density
+    density = min(totals.active / seen, 1.0)
+    if totals.counted:
+        # A Gaussian understates how good an id with few hits may be, and no other row would put that right.
+        return float(EXPLORATION + (SPARSE_COUNT_EXPLORATION - EXPLORATION) * max(1 - 2 * density, 0.0))
+    return float(EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density)
 
 
 @entry

@@ -1,5 +1,7 @@
 """How experts take office: a refuted one retires, and a rival or a retired expert replaces it."""
 
+from math import log
+
 from denband.learning.auto.accounts import NEGLIGIBLE, copy_account, heaviest, normalise, weight_of
 from denband.learning.auto.compiled import kernel
 from denband.learning.auto.layout import (
@@ -37,9 +39,13 @@ def install(ensemble: Ensemble, source: int) -> None:
 
 
 @kernel
-def trial_length(totals: Record) -> float:
-    """A successor first sees enough rewards to be told from its look-alikes, and to say what moved."""
-    weakness = PATIENCE * totals.noise / (totals.spread * totals.active)
+def trial_length(totals: Record, standing: float) -> float:
+    """A successor first sees enough rewards to be told from its look-alikes, and to say what moved.
+
+    The usual signal understates a blatant change, so the trial shortens as evidence mounts against the expert.
+    """
+    evidence = log(standing) / log(OUTVOTED)
+    weakness = PATIENCE * totals.noise / (totals.spread * totals.active * evidence)
     return float(min(SHORTEST_TRIAL + totals.active, LONGEST_TRIAL) * min(max(weakness, 1.0), LONGEST_STRIDE))
 
 
@@ -62,7 +68,7 @@ def judge(ensemble: Ensemble) -> bool:
     winner = heaviest(ensemble, FIRST_RIVAL, SLOTS)
     reused = winner >= FIRST_RETIRED
     began_at = totals.trusted_at if reused else accounts[winner].born_at - 1
-    if totals.learned - began_at <= trial_length(totals) or accounts[winner].weight < 0.3:
+    if totals.learned - began_at <= trial_length(totals, standing) or accounts[winner].weight < 0.3:
         return False
     if reused:
         for kind in range(KINDS):

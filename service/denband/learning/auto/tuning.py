@@ -3,6 +3,7 @@
 # Ranking: standard deviations added to the mean, and the weight that makes an account admissible.
 EXPLORATION = 1.1
 DENSE_EXPLORATION = 0.7
+SPARSE_COUNT_EXPLORATION = 1.5
 ADMISSIBLE = 0.003
 
 # A value this many times further out than any before it is a stray.
