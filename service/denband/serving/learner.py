@@ -43,6 +43,7 @@ class Learner:
         self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         # Groups whose placement has another policy than their ensemble, for `switch` to take in turn.
         self.outdated: dict[bytes, GroupKeys] = {}
+        self.published_bytes = 0
 
     async def visit(self, keys: GroupKeys) -> Joined | None:
         """Settle, learn and publish. None if the group does not exist."""
@@ -149,7 +150,10 @@ class Learner:
 
     async def _publish(self, keys: GroupKeys, resident: Resident, ledger: Ledger, *also: op.Operation) -> bool:
         kept = int(self._placements.settings(keys.placement).retention_megabytes * 2**20)
-        return await publish(self._store, self._groups, keys, resident, ledger, kept, also)
+        before = resident.published_bytes
+        published = await publish(self._store, self._groups, keys, resident, ledger, kept, also)
+        self.published_bytes += resident.published_bytes - before
+        return published
 
     def _lock(self, keys: GroupKeys) -> asyncio.Lock:
         return self._locks.get(keys.id) or self._locks.setdefault(keys.id, asyncio.Lock())

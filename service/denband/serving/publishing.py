@@ -32,6 +32,7 @@ class Resident:
     ensemble: Ensemble
     checkpointed: int
     published: bytes = b""
+    published_bytes: int = 0
     changes_published: int = -1
     pace: Pace = field(default_factory=Pace)
 
@@ -57,7 +58,9 @@ async def publish(
     if ensemble.mark:
         # A failover may have lost the entries that were just learned.
         transaction.append(op.require_count(keys.log, ensemble.mark, op.after(ensemble.mark), 1))
-    transaction += (op.delete(keys.scorer), op.add(keys.scorer, [new + codec.encode(scorer.state())]))
+    copy = new + codec.encode(scorer.state())
+    resident.published_bytes += len(copy)
+    transaction += (op.delete(keys.scorer), op.add(keys.scorer, [copy]))
     transaction += (*replacing_summary(keys, summary), *switching)
     if summary.changes != resident.changes_published and ensemble.changes:
         transaction.append(op.put(keys.changes, codec.encode(ensemble.changes)))

@@ -10,6 +10,7 @@ from typing import Any
 
 from denband.errors import DenbandError, NotFoundError, UnavailableError
 from denband.serving import keys as layout
+from denband.serving.cadence import ROUND_SECONDS, Cadence
 from denband.serving.catalogue import Catalogue
 from denband.serving.deciding import Decider
 from denband.serving.decision_ids import KeyClock
@@ -31,10 +32,6 @@ from denband.store.operations import add
 SYNC_SECONDS = 0.2
 PROPAGATION_SECONDS = SYNC_SECONDS + FRESH_SECONDS
 LEASE_RENEWAL_SECONDS = 0.5
-ROUND_SECONDS = 0.1
-# A worker with no time to spare learns less often, in larger batches, which cost less for each reward.
-SATURATED_SHARE = 0.8
-SATURATED_ROUND_SECONDS = 0.5
 RISK_SECONDS = 5.0
 RISKS = {
     "eviction": "Redis may evict denband's keys when it is full: set maxmemory-policy to noeviction",
@@ -66,7 +63,7 @@ class Service:
         self.store_risks: set[str] = set()
         # When the last complete round of learning began: all that had settled by then is learned.
         self.learned_through = time.time()
-        self._last_round, self._behind = (0.0, 0.0), False
+        self._cadence, self._behind = Cadence(), False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -150,11 +147,9 @@ class Service:
         self.store_risks = risks
 
     async def _learn(self) -> bool:
-        began, cpu = time.time(), time.thread_time()
-        elapsed, spent = began - self._last_round[0], cpu - self._last_round[1]
-        if not self._behind and spent > SATURATED_SHARE * elapsed and elapsed < SATURATED_ROUND_SECONDS:
+        if not (self._cadence.begins(self.learner.published_bytes) or self._behind):
             return False
-        self._last_round = began, cpu
+        began = time.time()
         self._behind = await self._scheduler.round(self.membership.partitions)
         if not self._behind:
             self.learned_through = began

@@ -1,0 +1,28 @@
+"""How soon one round of learning follows another. Later rounds have larger batches, which cost less for each reward."""
+
+import time
+
+ROUND_SECONDS = 0.1
+# A worker that is this busy waits this long.
+SATURATED_SHARE = 0.85
+SATURATED_SECONDS = 0.5
+# Groups with a long tail of features have large serving copies, and many of them at once would swamp the store.
+PUBLISHED_BYTES_A_SECOND = 5e6
+LONGEST_SECONDS = 1.0
+
+
+class Cadence:
+    def __init__(self) -> None:
+        self._began = self._cpu = 0.0
+        self._published = 0
+
+    def begins(self, published: int) -> bool:
+        """Whether to begin a round now, given all the bytes of serving copies that this worker has published."""
+        now, cpu = time.monotonic(), time.thread_time()
+        elapsed = now - self._began
+        saturated = cpu - self._cpu > SATURATED_SHARE * elapsed
+        least = max(SATURATED_SECONDS * saturated, (published - self._published) / PUBLISHED_BYTES_A_SECOND)
+        if elapsed < min(least, LONGEST_SECONDS):
+            return False
+        self._began, self._cpu, self._published = now, cpu, published
+        return True
