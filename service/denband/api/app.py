@@ -1,6 +1,7 @@
 """The application factory."""
 
 import gc
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
@@ -56,6 +57,7 @@ def create_app(config: Config) -> Gate:
 def worker() -> Gate:
     """The application in a process of its own, tuned for serving."""
     app = create_app(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
+    logging.getLogger("denband").info("Loading the learner. A first start compiles it, which takes about 20 seconds")
     warm_up()
     # BLAS threads cost far more than they gain on matrices this small.
     threadpool_limits(1)

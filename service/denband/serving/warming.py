@@ -1,5 +1,6 @@
-"""Compiles, or loads from numba's cache, all that the default policy runs, so that no request waits for it."""
+"""Compiles, or loads from numba's cache, all that the policies run, so that no request waits for it."""
 
+from itertools import product
 from typing import Any
 
 from msgspec import json
@@ -7,7 +8,7 @@ from msgspec import json
 from denband.features.model import Model, Scorer
 from denband.features.offer import Candidate, Offer
 from denband.learning.ranking import Ranking
-from denband.learning.registry import DEFAULT_POLICY
+from denband.learning.registry import POLICY_NAMES
 from denband.store import codec
 
 _REQUESTS = [
@@ -17,8 +18,8 @@ _REQUESTS = [
 _ROUNDS = 80
 
 
-def warm_up(policy: str = DEFAULT_POLICY) -> None:
-    for candidates, context in _REQUESTS:
+def warm_up() -> None:
+    for policy, (candidates, context) in product(POLICY_NAMES, _REQUESTS):
         offer, model = Offer(json.decode(candidates, type=list[Candidate]), context), Model(policy, {})
         shown = [turn % 2 for turn in range(_ROUNDS)]
         model.learn([offer.pack(arm) for arm in shown], [0] * _ROUNDS, [float(arm) for arm in shown])
