@@ -151,6 +151,7 @@ class Model:
             self._tail.hold_constant(self.policy)
             self._name(self._tail.constant_column, "constant")
         tail = self._tail
+        reward = tail.screen(reward, self.policy)
         rows, listed = self._columns.rows(1, shown.matrix)
         crosses, offset, _ = met = tail.meet(shown, listed, rows[0])
         predicted, exposure = self._teach(rows, offset, slot, reward)

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 MEMORY = 2_000
 STRAY = 4.0
+# One reward dwarfs another that is this many times smaller.
+DWARFED = 50.0
 
 
 class Rewards(Struct):
@@ -40,6 +42,23 @@ class Rewards(Struct):
             return 1.0
         unexplained = max(self.error_squared - self.doubt, self.error_squared / 4) / self.spread_squared
         return min(max(unexplained, 1e-3, 4 / self.count), 1.0)
+
+    def rests_on_stray(self, reward: float) -> bool:
+        """Whether these figures rest on one reward that dwarfs this one. Nothing limits the first that is not 0."""
+        if not 0 < DWARFED * abs(reward) < self.reach or self.count > MEMORY:
+            return False
+        others_squared = self.count * (self.spread_squared + self.mean**2) - self.reach**2
+        return abs(others_squared) < (self.reach / DWARFED) ** 2
+
+    def screen(self, reward: float) -> float:
+        """The reward, or the mean in place of one that dwarfs all before it. If such keep coming, they pass."""
+        if not 0 < DWARFED * self.reach < abs(reward):
+            return reward
+        self.reach *= STRAY
+        return self.mean
+
+    def is_credible(self, prediction: float) -> bool:
+        return not self.reach or abs(prediction) <= STRAY * self.reach
 
     def observe(self, reward: float, predicted: float, doubt: float) -> float:
         """Returns the error of the prediction, limited so that one stray reward does little harm."""

@@ -107,10 +107,19 @@ class Tail:
             return self.meet(shown, listed, row)
         return crosses, mean, variance
 
+    def screen(self, reward: float, policy: Policy) -> float:
+        """The reward as the policy and the tail should both learn it, so that a stray cannot set them at odds."""
+        if self._rewards.rests_on_stray(reward):
+            self._start_again(abs(reward), policy)
+        return self._rewards.screen(reward)
+
     def learn(self, met: Met, reward: float, predicted: float, exposure: float, *, bare: bool) -> int:
         """Returns the cross that should now get a column, or -1."""
         rewards, table = self._rewards, self._table
-        crosses, _, doubt = met
+        crosses, offset, doubt = met
+        if not rewards.is_credible(predicted - exposure * offset):
+            # The policy has taken in a stray reward, and will drop it. Its errors must not outlive it here.
+            predicted = rewards.mean + exposure * offset
         doubt *= exposure * exposure
         error = rewards.observe(reward, predicted, doubt * rewards.spread_squared)
         noise, bar, heat = rewards.noise, np.inf, LEAST_HEAT
@@ -194,6 +203,16 @@ class Tail:
         tail._sightings = np.frombuffer(state["sightings"], "<u2").astype(np.uint16)
         tail._swept_at, tail._held, tail._bar, tail._few = state["swept_at"], state["held"], state["bar"], state["few"]
         return tail
+
+    def _start_again(self, reach: float, policy: Policy) -> None:
+        """Drop the units and every weight, as a stray reward set them."""
+        self._rewards = Rewards(count=self._rewards.count, reach=reach)
+        beliefs, history = self._table.used()
+        fields = np.flatnonzero(history["share"])
+        beliefs["spread"][fields] = np.sqrt(history["share"][fields] * self._rewards.signal)
+        self._discount(0.0)
+        for column in beliefs["column"][beliefs["column"] >= 0].tolist():
+            policy.reset(column)
 
     def _read_weights(self, policy: Policy) -> None:
         beliefs, _ = self._table.used()
