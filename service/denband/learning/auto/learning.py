@@ -13,12 +13,13 @@ from denband.learning.auto.scales import (
     clear_extent,
     is_lopsided,
     is_stray,
+    missed_hits,
     note_reward,
     note_value,
     novelty,
     reward_range,
 )
-from denband.learning.auto.succession import install, judge
+from denband.learning.auto.succession import OUTAGE, install, judge, recall
 from denband.learning.auto.warmup import OFFSET, refit, remember
 from denband.learning.policy import Floats
 
@@ -140,6 +141,8 @@ def learn_rows(
         totals.served += 1
         if not admit(ensemble, scratch, reward):
             continue
+        if is_audited and reward > totals.base and missed_hits(totals) > OUTAGE:
+            recall(ensemble)
         note_reward(totals, reward)
         if totals.early < WARM_UP:
             remember(ensemble, rows[n], reward, offset)

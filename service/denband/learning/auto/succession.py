@@ -22,6 +22,9 @@ from denband.learning.auto.tuning import LONGEST_STRIDE, OUTVOTED, PACE_CHANCE, 
 SHORTEST_TRIAL, LONGEST_TRIAL = 4, 24
 # Chance does not explain this many missing hits in a row.
 DEAD_SILENCE = 25
+# A silence this long is no change of taste, and when it ends these are the odds that tastes are as they were.
+OUTAGE = 100
+RETURN_ODDS = 100.0
 
 
 @kernel
@@ -76,6 +79,19 @@ def judge(ensemble: Ensemble) -> bool:
     install(ensemble, winner)
     retire(ensemble, winner, began_at)
     return True
+
+
+@kernel
+def recall(ensemble: Ensemble) -> None:
+    """A dead feed has come back, which says nothing of tastes: favour the expert that its silence retired."""
+    totals, accounts = ensemble.totals[0], ensemble.accounts
+    silent_since, first, earliest = totals.learned - totals.rewards.run - 1, 0, totals.learned
+    for a in range(FIRST_RETIRED, SLOTS):
+        if silent_since <= accounts[a].retired_at < earliest:
+            first, earliest = a, accounts[a].retired_at
+    if first:
+        accounts[first].weight += RETURN_ODDS
+        normalise(ensemble)
 
 
 @kernel
