@@ -91,6 +91,18 @@ async def test_strays_are_passed_over_and_learned_when_they_are_answered(caller)
     assert caller.learned[-1] == (900, [5])
 
 
+async def test_any_number_of_unseen_decisions_hold_nothing_up_until_one_is_shown(caller):
+    for _ in range(700):
+        await caller.decide(deferred=True)
+    await caller.answer(await caller.decide(), 1)
+    assert await caller.settle() == [700]
+    await caller.answer(500, 0, SHOWN)
+    await caller.answer(await caller.decide(), 1)
+    assert await caller.settle() == [700]
+    await caller.answer(500, 1)
+    assert await caller.settle() == [700, 500, 701]
+
+
 @pytest.mark.parametrize("seed", range(6))
 async def test_whatever_the_caller_does_each_answer_is_learned_once(caller, seed):
     rng = Random(seed)

@@ -3,12 +3,11 @@
 import time
 
 ROUND_SECONDS = 0.1
-# A worker that is this busy waits this long.
+LONGEST_SECONDS = 1.0
+# A worker that is this busy waits the longest.
 SATURATED_SHARE = 0.85
-SATURATED_SECONDS = 0.5
 # Groups with a long tail of features have large serving copies, and many of them at once would swamp the store.
 PUBLISHED_BYTES_A_SECOND = 5e6
-LONGEST_SECONDS = 1.0
 
 
 class Cadence:
@@ -21,8 +20,8 @@ class Cadence:
         now, cpu = time.monotonic(), time.thread_time()
         elapsed = now - self._began
         saturated = cpu - self._cpu > SATURATED_SHARE * elapsed
-        least = max(SATURATED_SECONDS * saturated, (published - self._published) / PUBLISHED_BYTES_A_SECOND)
-        if elapsed < min(least, LONGEST_SECONDS):
+        swamping = published - self._published > PUBLISHED_BYTES_A_SECOND * elapsed
+        if (saturated or swamping) and elapsed < LONGEST_SECONDS:
             return False
         self._began, self._cpu, self._published = now, cpu, published
         return True

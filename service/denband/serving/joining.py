@@ -81,9 +81,9 @@ async def join(store: Store, keys: GroupKeys, settings: Settings, pace: Pace) ->
             pace.frontier = ledger.frontier
             continue
         ahead = await _page(store, keys, decisions, pace.page, answers, 2 * pace.page)
-        passed, late = await _passed(store, keys, ledger, settings, pace.page) if frontier else (Page(), [])
+        passed = await _passed(store, keys, ledger, settings, pace.page) if frontier else Page()
         now = time.time()
-        result = settle(ledger, passed, late, ahead, now - settings.reward_window_seconds, settings.missing_reward)
+        result = settle(ledger, passed, ahead, now - settings.reward_window_seconds, settings.missing_reward)
         joined = Joined(stored_birth, result.ledger)
         if result.ledger != ledger:
             joined.entries, logging = _logging(keys, result.ledger, result.settled, now)
@@ -135,21 +135,20 @@ def _paired(decisions: list[bytes], answers: list[bytes]) -> list[Waiting]:
     ]
 
 
-async def _passed(
-    store: Store, keys: GroupKeys, ledger: Ledger, settings: Settings, page: int
-) -> tuple[Page, list[Waiting]]:
-    """The oldest decisions below the frontier, and any others there that have been answered since."""
-    everything = Reporting(ledger, settings.missing_reward).everything
-    limit, answer_limit = (max(SMALLEST_PAGE, page // 4), LARGEST_PAGE) if everything else (page, 2 * page)
+async def _passed(store: Store, keys: GroupKeys, ledger: Ledger, settings: Settings, page: int) -> Page:
+    """The oldest decisions below the frontier and, if they could be settled, any others there that have answers."""
+    search = Reporting(ledger, settings.missing_reward).everything or not ledger.overtook
+    limit, answer_limit = (max(SMALLEST_PAGE, page // 4), LARGEST_PAGE) if search else (page, 2 * page)
     decisions, answers = await store.read(
         members(keys.decisions, b"", ledger.frontier, limit), members(keys.answers, b"", ledger.frontier, answer_limit)
     )
     passed = await _page(store, keys, decisions, limit, answers, answer_limit)
-    if not (everything and passed.truncated):
-        return passed, []
-    beyond = sorted({answer[:KEY_BYTES] for answer in answers if answer[:KEY_BYTES] > passed.waiting[-1].key})
-    found = await store.read(*(members(keys.decisions, key, after(key)) for key in beyond)) if beyond else []
-    return passed, _paired([member for hits in found for member in hits], answers)
+    if search and passed.truncated:
+        beyond = sorted({answer[:KEY_BYTES] for answer in answers if answer[:KEY_BYTES] > passed.waiting[-1].key})
+        found = await store.read(*(members(keys.decisions, key, after(key)) for key in beyond)) if beyond else []
+        passed.answered_later = _paired([member for hits in found for member in hits], answers)
+        passed.rest_unseen = not ledger.overtook and len(answers) < answer_limit
+    return passed
 
 
 def _clearing(keys: GroupKeys, result: Settlement) -> list[Operation]:
@@ -192,10 +191,11 @@ async def _plan(
     reporting = Reporting(result.ledger, settings.missing_reward)
     pace.page = min(LARGEST_PAGE, 2 * progress + SMALLEST_PAGE * (4 if reporting.everything else 1))
     done = {waiting.key for waiting in result.done}
-    for read in (passed, ahead):
-        if read.truncated and progress and (read.waiting[-1].key in done or 2 * progress >= page):
-            pace.page = min(LARGEST_PAGE, max(pace.page, 2 * page))
-            return 0
+    crossed = ahead.truncated and result.ledger.frontier > ahead.waiting[-1].key
+    truncated = [read for read in (passed, ahead) if read.truncated]
+    if crossed or any(read.waiting[-1].key in done or 2 * progress >= page for read in truncated):
+        pace.page = min(LARGEST_PAGE, max(pace.page, 2 * page))
+        return 0
     oldest = next((each.key for read in (passed, ahead) for each in read.waiting if each.key not in done), None)
     if oldest is None:
         return None

@@ -109,6 +109,8 @@ class Ledger(Struct, array_like=True, gc=False):
     # How many more equal rewards it takes before they no longer count as varying.
     variety: int = 0
     last_mark: bytes = b""
+    # Whether a decision that counts was passed over. If not, only those below the frontier with answers count.
+    overtook: bool = False
 
 
 class Summary(Struct, array_like=True, gc=False):

@@ -47,6 +47,9 @@ class Page:
 
     waiting: list[Waiting] = field(default_factory=list)
     truncated: bool = False
+    # Those of the following that have answers, if they were looked for, and whether none of the others counts.
+    answered_later: list[Waiting] = field(default_factory=list)
+    rest_unseen: bool = False
 
 
 @dataclass(slots=True)
@@ -87,53 +90,47 @@ class Reporting:
         return self.variety > 0 and self.count >= FEWEST_TO_JUDGE and self.bits.bit_count() >= NEARLY_ALL * self.count
 
 
-def settle(
-    ledger: Ledger, passed: Page, late: list[Waiting], ahead: Page, expiry: float, missing_reward: float | None
-) -> Settlement:
+def settle(ledger: Ledger, passed: Page, ahead: Page, expiry: float, missing_reward: float | None) -> Settlement:
     """Settle what the rule allows.
 
-    `passed` is the oldest decisions below the frontier, `late` any others below it that have answers, and `ahead`
-    those from the frontier on. Decisions made at or before `expiry` have run out of time.
+    `passed` is the oldest decisions below the frontier, and `ahead` those from the frontier on. Decisions made at or
+    before `expiry` have run out of time.
     """
     done: list[Waiting] = []
     expired: list[Waiting] = []
     strays: list[Waiting] = []
 
-    def in_order(waiting: Waiting) -> bool:
-        """Take the decision if it is settled; say whether those after it may follow."""
-        if waiting.complete:
-            done.append(waiting)
-        elif key_time(waiting.key) <= expiry:
-            done.append(waiting)
-            expired.append(waiting)
-        else:
-            strays.append(waiting)
-            return waiting.unseen
-        return True
-
     unblocked = True
-    for waiting in passed.waiting:
-        if unblocked:
-            unblocked = in_order(waiting)
-        else:
-            strays.append(waiting)
-    unblocked = unblocked and not passed.truncated
+
+    def take(decisions: list[Waiting]) -> None:
+        """In order, for as long as all before are settled. The rest are strays."""
+        nonlocal unblocked
+        for waiting in decisions:
+            if unblocked and waiting.complete:
+                done.append(waiting)
+            elif unblocked and key_time(waiting.key) <= expiry:
+                done.append(waiting)
+                expired.append(waiting)
+            else:
+                strays.append(waiting)
+                unblocked = unblocked and waiting.unseen
+
+    take(passed.waiting)
+    unblocked = unblocked and (passed.rest_unseen or not passed.truncated)
+    take(passed.answered_later)
 
     reach = _reach(ledger, ahead.waiting, unblocked, expiry, missing_reward)
+    while ahead.truncated and reach < len(ahead.waiting) and ahead.waiting[reach].unseen:
+        reach += 1
+    take(ahead.waiting[:reach])
     reporting = Reporting(ledger, missing_reward)
     for waiting in ahead.waiting[:reach]:
         if not waiting.unseen:
             reporting.observe(waiting)
-        if unblocked:
-            unblocked = in_order(waiting)
-        else:
-            strays.append(waiting)
 
-    left = len(strays)
-    if (strays or late) and reporting.everything:
-        answered = [waiting for waiting in strays if waiting.complete]
-        left -= len(answered)
-        done = sorted(done + answered + [waiting for waiting in late if waiting.complete], key=lambda each: each.key)
+    if strays and reporting.everything:
+        done = sorted(done + [waiting for waiting in strays if waiting.complete], key=lambda each: each.key)
+        strays = [waiting for waiting in strays if not waiting.complete]
 
     new = structs.replace(
         ledger,
@@ -142,10 +139,11 @@ def settle(
         last_reward=reporting.last_reward,
         variety=reporting.variety,
     )
-    if not left and not passed.truncated:
-        new.frontier = b""
+    if not strays and not passed.truncated:
+        new.frontier, new.overtook = b"", False
     elif reach:
         new.frontier = after(ahead.waiting[reach - 1].key)
+        new.overtook = ledger.overtook or any(not waiting.decision.deferred for waiting in strays)
     if expired:
         new.expired_through = max(ledger.expired_through, expired[-1].key)
     return Settlement(new, done, _outcomes(new, done, missing_reward), expired)
