@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 from loadtest.driver import key_header
 from loadtest.workloads import PLACEMENT, Traffic
 
-PROBES_PER_SECOND = 100
 PROBE_BODIES = 20
 POLL_SECONDS = 0.005
 LONGEST_WAIT_SECONDS = 5
@@ -41,15 +40,15 @@ class Caller:
         self._connection.close()
 
 
-def latencies(url: str, traffic: Traffic, seconds: float) -> list[float]:
+def latencies(url: str, traffic: Traffic, seconds: float, per_second: float) -> list[float]:
     """/recommend on a fixed schedule. Each is timed from when it was due, so a stall counts against all it delays."""
     bodies = cycle([_encoded(body, "latency-probe") for body in traffic.bodies[:PROBE_BODIES]])
     times = []
     with closing(Caller(url)) as caller:
         caller.reward(caller.post("/recommend", next(bodies)), 0)
         start = time.perf_counter()
-        for number in range(int(seconds * PROBES_PER_SECOND)):
-            due = start + number / PROBES_PER_SECOND
+        for number in range(int(seconds * per_second)):
+            due = start + number / per_second
             time.sleep(max(due - time.perf_counter(), 0))
             answer = caller.post("/recommend", next(bodies))
             times.append(time.perf_counter() - due)

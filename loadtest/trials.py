@@ -19,6 +19,7 @@ from tests.support.processes import Process, RedisServer, Replica, free_port
 
 DENBAND, PEER, PEER_WITH_REDIS = "denband", "VW", "VW + Redis"
 SQLITE, AOF, AOF_ALWAYS = "denband, SQLite", "denband, AOF each second", "denband, AOF always"
+MOST_PROBES_A_SECOND = 100
 _FSYNC = {AOF: "everysec", AOF_ALWAYS: "always"}
 
 
@@ -133,8 +134,10 @@ def _check_learned(url: str, accepted: int) -> None:
 
 
 def _latency(url: str, traffic: Traffic, plan: Plan, pairs_per_second: float) -> tuple[float, float]:
-    load = Load(url, traffic, plan.seconds + 1, pairs_per_second)
-    times = probes.latencies(url, traffic, plan.seconds)
+    """The probe's own pairs are part of the rate."""
+    probed = min(MOST_PROBES_A_SECOND, pairs_per_second / 2)
+    load = Load(url, traffic, plan.seconds + 1, pairs_per_second - probed)
+    times = probes.latencies(url, traffic, plan.seconds, probed)
     load.accepted()
     return _percentiles(times)
 
