@@ -11,7 +11,7 @@ from typing import Any
 import click
 import psutil
 
-from denband.serving.keys import AGENDAS
+from denband.serving.state.keys import AGENDAS
 from tests.support.processes import RedisServer, Replica, eventually
 from tests.support.traffic import Caller
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from denband.client import AsyncClient, Client
     from denband.errors import DenbandError, InvalidInputError
-    from denband.learning.bandit import Bandit
+    from denband.library.bandit import Bandit
 
 __all__ = ["AsyncClient", "Bandit", "Client", "DenbandError", "InvalidInputError"]
 
 # Imported on first use, so that the command line and the client start without NumPy and numba.
 _HOMES = {
     "AsyncClient": "denband.client",
-    "Bandit": "denband.learning.bandit",
+    "Bandit": "denband.library.bandit",
     "Client": "denband.client",
     "DenbandError": "denband.errors",
     "InvalidInputError": "denband.errors",

@@ -11,7 +11,7 @@ from denband import limits
 from denband.api import gate
 from denband.api.app import create_app
 from denband.api.config import Config
-from denband.serving import keys as layout
+from denband.serving.state import keys as layout
 from tests.support.shop import TWO, Shop
 
 KEYS = {"api_key": "serving-secret", "read_key": "reading-secret", "admin_key": "admin-secret"}

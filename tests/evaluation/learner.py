@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from denband.evaluation.logs.log import Event
 from denband.evaluation.report import findings
-from denband.evaluation.shadow import Logged
 from denband.evaluation.trial import Trial
 from denband.features.offer import Candidate, Offer
+from denband.logs.log import Event
+from denband.selection.shadow import Logged
 from tests.evaluation.worlds import RISE
 
 BETWEEN_LOOKS = 250

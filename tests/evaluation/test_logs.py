@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from denband.errors import InvalidInputError
-from denband.evaluation.logs import values
-from denband.evaluation.logs.columns import ROLES
-from denband.evaluation.logs.log import Log, Options
 from denband.features.offer import unpack
+from denband.logs import values
+from denband.logs.columns import ROLES
+from denband.logs.log import Log, Options
 from tests.evaluation.samples import linear_rows, write_lines
 
 TABLE = "time,arm,probability,reward\n2026-01-31T09:30:00Z,a,0.25,1\n2026-01-31T09:31:00Z,b,0.75,0\n"

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from denband.errors import DenbandError, UnavailableError
-from denband.evaluation.logs.log import Log
 from denband.evaluation.page import page
 from denband.evaluation.replay import replay
 from denband.evaluation.warm_start import history, teach
-from denband.learning.registry import POLICY_NAMES
+from denband.logs.log import Log
+from denband.policies.registry import POLICY_NAMES
 from tests.evaluation.samples import START, linear_rows, write_lines
 
 AUTO = {"auto": ("denband-auto", {})}

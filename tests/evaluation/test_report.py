@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from denband.evaluation.report import Report, report
-from denband.evaluation.shadow import Logged
 from denband.evaluation.tally import Tally
+from denband.selection.shadow import Logged
 from tests.evaluation.worlds import NOW, decide
 
 RATES = [0.6, 0.2, 0.2, 0.2]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from denband.errors import InvalidInputError
-from denband.evaluation.shadow import BUCKETS, Evidence, Logged, route
-from denband.learning.ranking import Ranking
+from denband.selection.ranking import Ranking
+from denband.selection.shadow import BUCKETS, Evidence, Logged, route
 from tests.evaluation.worlds import decide
 
 USERS = st.integers(0, 2**64 - 1)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from denband.errors import UnreadableStateError
 from denband.evaluation.report import placement_report, report
-from denband.evaluation.shadow import Logged
 from denband.evaluation.tally import DAY, Tally, recent_start
+from denband.selection.shadow import Logged
 from denband.store import codec
 from tests.evaluation.worlds import NOW, decide
 

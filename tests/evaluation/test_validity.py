@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from denband.evaluation.intervals import Range
-from denband.evaluation.shadow import BUCKETS, Logged
 from denband.evaluation.sides import compare_sides
 from denband.evaluation.tally import Tally
+from denband.selection.shadow import BUCKETS, Logged
 from tests.evaluation.worlds import NOW, WORLDS, decide
 
 RUNS = 200

@@ -7,9 +7,9 @@ from random import Random
 import numpy as np
 
 from denband.evaluation.report import findings
-from denband.evaluation.shadow import Logged, route
 from denband.evaluation.tally import Tally
-from denband.learning.ranking import Ranking
+from denband.selection.ranking import Ranking
+from denband.selection.shadow import Logged, route
 
 NOW = 1_800_000_000.0
 

@@ -11,10 +11,10 @@ from msgspec import Raw
 from denband.cli import main
 from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.offer import Candidate
-from denband.serving import archive
-from denband.serving import keys as layout
-from denband.serving.backing_up import back_up
-from denband.serving.restoring import restore
+from denband.serving.backup import archive
+from denband.serving.backup.backing_up import back_up
+from denband.serving.backup.restoring import restore
+from denband.serving.state import keys as layout
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.opening import open_store, with_store
@@ -24,7 +24,7 @@ from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
 
 @pytest.fixture(autouse=True)
 def no_waiting_for_workers(monkeypatch):
-    monkeypatch.setattr("denband.serving.restoring.PROPAGATION_SECONDS", 0)
+    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from denband.errors import UnreadableStateError
-from denband.serving.ensemble import Checkpoint
-from denband.serving.keys import keys_named
+from denband.serving.state.keys import keys_named
+from denband.serving.train.ensemble import Checkpoint
 from denband.store import codec
 from denband.store import operations as op
 from tests.support.inprocess import KEYS, PLACEMENT, Worker

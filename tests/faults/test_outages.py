@@ -166,6 +166,6 @@ async def test_rewards_behind_a_hung_redis_are_shed_and_leave_room_for_pages(own
 
 
 async def test_a_queue_for_the_store_has_a_limit(store, monkeypatch):
-    monkeypatch.setattr("denband.store.lane.MOST_QUEUED", 3)
+    monkeypatch.setattr("denband.store.batcher.MOST_QUEUED", 3)
     outcomes = await asyncio.gather(*(store.read(op.get(KEYS.birth)) for _ in range(5)), return_exceptions=True)
     assert [isinstance(outcome, UnavailableError) for outcome in outcomes] == [False] * 3 + [True] * 2

@@ -8,7 +8,7 @@ from msgspec import json
 
 from denband.api.serving_routes import feedback
 from denband.errors import UnavailableError
-from denband.serving import keys as layout
+from denband.serving.state import keys as layout
 from denband.store import operations as op
 from tests.support.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
@@ -66,7 +66,7 @@ async def test_what_a_failover_lost_is_not_published(store):
 
 
 async def test_a_change_of_policy_that_a_failover_lost_is_neither_served_nor_continued(store, monkeypatch):
-    monkeypatch.setattr("denband.serving.groups.FRESH_SECONDS", 0)
+    monkeypatch.setattr("denband.serving.state.groups.FRESH_SECONDS", 0)
     worker = Worker(store)
     await worker.teach([1, 2])
     before = {each.id: each.score for each in (await worker.recommend(deferred=True)).ranking}

@@ -1,4 +1,4 @@
-from denband.serving import keys as layout
+from denband.serving.state import keys as layout
 from denband.store import codec
 from tests.support.processes import Replica
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from denband.features.model import Model
 from denband.features.offer import Candidate, Offer
-from denband.learning.registry import DEFAULT_POLICY
+from denband.models.hybrid.model import Model
+from denband.policies.registry import DEFAULT_POLICY
 
 SEASONS = 4
 RANDOM_SHARE = 0.1

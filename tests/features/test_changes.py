@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from denband.features.model import Model
 from denband.features.offer import Offer
-from denband.features.table import BELIEF, HISTORY
-from denband.features.tail import CORE_WIDTH
-from denband.learning.registry import DEFAULT_POLICY
+from denband.models.hybrid.model import Model
+from denband.models.hybrid.table import BELIEF, HISTORY
+from denband.models.hybrid.tail import CORE_WIDTH
+from denband.policies.registry import DEFAULT_POLICY
 from tests.features import seasons, worlds
 from tests.features.seasons import SHOPS
 from tests.features.worlds import Local, play

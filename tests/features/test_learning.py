@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from denband.features.model import Model
 from denband.features.offer import Candidate, Offer
-from denband.learning.registry import DEFAULT_POLICY
+from denband.models.hybrid.model import Model
+from denband.policies.registry import DEFAULT_POLICY
 from tests.features import measure, worlds
 from tests.features.worlds import Local, play, share_of_gain
 

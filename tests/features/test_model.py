@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from denband.features.model import Model, Scorer
 from denband.features.offer import Candidate, Offer
-from denband.features.table import CAPACITY
-from denband.features.tail import CORE_WIDTH
-from denband.learning.bandit import Bandit
-from denband.learning.registry import DEFAULT_POLICY, POLICY_NAMES
+from denband.library.bandit import Bandit
+from denband.models.hybrid.model import Model, Scorer
+from denband.models.hybrid.table import CAPACITY
+from denband.models.hybrid.tail import CORE_WIDTH
+from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from tests.features.support import flattened, objects, offer_of
 from tests.features.worlds import Local, devices, play
 

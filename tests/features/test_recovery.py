@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from denband.features.model import Model
 from denband.features.offer import Offer
+from denband.models.hybrid.model import Model
 from tests.features.support import decoded, flattened, offer_of
 
 RATES = (0.2, 0.5, 0.1)

@@ -5,10 +5,10 @@ from random import Random
 import numpy as np
 from scipy.linalg.blas import dger
 
-from denband.features.model import Model
 from denband.features.offer import Candidate, Item, Offer
-from denband.learning.ranking import Ranking
-from denband.learning.registry import DEFAULT_POLICY
+from denband.models.hybrid.model import Model
+from denband.policies.registry import DEFAULT_POLICY
+from denband.selection.ranking import Ranking
 
 
 class Local:

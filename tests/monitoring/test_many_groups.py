@@ -7,12 +7,12 @@ from denband.api.metrics import lifts
 from denband.api.metrics.roster import MOST_LABELLED, OTHERS
 from denband.api.metrics.scrape import Scraper
 from denband.api.metrics.traffic import Traffic
-from denband.evaluation.shadow import Evidence, Slot
 from denband.evaluation.tally import Tally
-from denband.learning.policy import Expert
-from denband.serving.keys import keys_named
-from denband.serving.records import Summary
+from denband.policies.policy import Expert
+from denband.selection.shadow import Evidence, Slot
 from denband.serving.service import Service
+from denband.serving.state.keys import keys_named
+from denband.serving.state.records import Summary
 from denband.store import codec
 from denband.store.operations import add, put
 from tests.monitoring.tools import Scrape

@@ -3,7 +3,7 @@ from random import Random
 from msgspec import structs
 
 from denband.api.metrics.roster import OTHERS, advanced
-from denband.serving.records import Summary
+from denband.serving.state.records import Summary
 
 ROOM = 5
 

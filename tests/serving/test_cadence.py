@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from denband.serving import cadence
+from denband.serving.train import cadence
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from denband.serving import keys as layout
-from denband.serving.joining import Pace, join
-from denband.serving.placements import Settings
-from denband.serving.records import SHOWN, Decision, Ledger, answer_member
+from denband.serving.state import keys as layout
+from denband.serving.state.placements import Settings
+from denband.serving.state.records import SHOWN, Decision, Ledger, answer_member
+from denband.serving.train.joining import Pace, join
 from denband.store import codec
 from denband.store import operations as op
 

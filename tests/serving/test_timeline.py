@@ -1,8 +1,8 @@
 from random import Random
 
-from denband.serving import timeline
-from denband.serving.keys import PARTITIONS
-from denband.serving.membership import owners
+from denband.serving.state.keys import PARTITIONS
+from denband.serving.train import timeline
+from denband.serving.train.membership import owners
 
 
 def test_a_long_timeline_stays_bounded_and_keeps_its_totals_and_recent_detail():

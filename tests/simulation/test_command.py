@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from denband.cli import main
-from denband.learning.registry import POLICY_NAMES
+from denband.policies.registry import POLICY_NAMES
 from denband.simulation.experiments import paper, peers
 from denband.simulation.lab import SHIPPED_TUNING, read_tuning
 from denband.simulation.roster import ROSTER

@@ -10,7 +10,7 @@ import trustme
 from redis.crc import key_slot
 
 from denband.errors import InvalidInputError, UnavailableError
-from denband.serving import keys as layout
+from denband.serving.state import keys as layout
 from denband.store import operations as op
 from denband.store.opening import open_store
 from tests.store import test_contract as contract

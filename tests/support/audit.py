@@ -2,12 +2,13 @@
 
 from collections import Counter
 
-from denband.features.model import Model
-from denband.serving import exporting, log
-from denband.serving.ensemble import teach
-from denband.serving.keys import keys_named
-from denband.serving.records import VERSION_BYTES
+from denband.models.hybrid.model import Model
+from denband.serving.admin import exporting
 from denband.serving.service import Service
+from denband.serving.state import log
+from denband.serving.state.keys import keys_named
+from denband.serving.state.records import VERSION_BYTES
+from denband.serving.train.ensemble import teach
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.opening import with_store

@@ -4,9 +4,9 @@ import asyncio
 
 from msgspec import json
 
-from denband.serving.keys import keys_named
 from denband.serving.requests import Recommend
 from denband.serving.service import Service
+from denband.serving.state.keys import keys_named
 from tests.support.shop import TWO
 
 PLACEMENT = "home"

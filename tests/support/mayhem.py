@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from itertools import cycle, islice
 
-from denband.serving.membership import LEASE_SECONDS
+from denband.serving.train.membership import LEASE_SECONDS
 from tests.support.audit import audit
 from tests.support.processes import RedisServer, Replica, eventually
 from tests.support.traffic import Traffic

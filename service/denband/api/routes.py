@@ -17,13 +17,13 @@ from denband.api.openapi import described
 from denband.errors import InvalidInputError, NotFoundError, UnavailableError
 from denband.evaluation.report import PlacementReport
 from denband.features.offer import Candidate
-from denband.serving import exporting
-from denband.serving.inspecting import GroupList, GroupView
-from denband.serving.keys import placement_id
-from denband.serving.placements import Settings
-from denband.serving.repairing import Repaired
+from denband.serving.admin import exporting
+from denband.serving.admin.inspecting import GroupList, GroupView
+from denband.serving.admin.repairing import Repaired
 from denband.serving.requests import DEFAULT_NAME, Feedback, History, ItemList, Items, Recommend, Shown
 from denband.serving.service import Service
+from denband.serving.state.keys import placement_id
+from denband.serving.state.placements import Settings
 
 
 class EscapedText(PathConvertor):

@@ -13,7 +13,7 @@ from denband.api.decoding import decode
 from denband.api.problems import problem_of
 from denband.errors import DenbandError, InvalidInputError, UnavailableError
 from denband.serving.requests import Feedback, Recommend, Shown
-from denband.serving.rewarding import Attached
+from denband.serving.rewards.rewarding import Attached
 from denband.serving.service import Service
 
 # From the service, a body and a query string, to a status and a body.

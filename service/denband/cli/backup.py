@@ -19,7 +19,7 @@ def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) ->
     import os
     from tempfile import mkstemp
 
-    from denband.serving.backing_up import back_up
+    from denband.serving.backup.backing_up import back_up
     from denband.store.opening import with_store
     from denband.store.sqlite import FILE_NAME
 

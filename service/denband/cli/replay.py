@@ -88,9 +88,9 @@ def command(
     from denband.cli import _terminal
     from denband.client import Client
     from denband.evaluation import tables
-    from denband.evaluation.logs.log import Log, Options
     from denband.evaluation.replay import replay
     from denband.evaluation.warm_start import teach
+    from denband.logs.log import Log, Options
 
     if html and not html.parent.is_dir():
         raise click.BadParameter(f"there is no folder {html.parent}", param_hint="--html")

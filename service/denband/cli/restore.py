@@ -17,7 +17,7 @@ def command(file: Path, replace: bool, redis_url: str | None, data_dir: Path, as
 
     The whole of FILE is checked before anything is written.
     """
-    from denband.serving.restoring import restore
+    from denband.serving.backup.restoring import restore
     from denband.store.opening import with_store
 
     with file.open("rb") as opened:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from denband.evaluation.intervals import Interval, Range, radius
 from denband.evaluation.tally import TERMS, Source, Sums
-from denband.learning.policy import Floats
+from denband.policies.policy import Floats
 
 # Each term as a unit vector, so that an estimator's error is written as a sum of terms.
 _, _WEIGHT, _IPS, _DR, _LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR, _MISS, _RARITY, _OTHER, _OTHER_CHANCE = np.eye(

@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from denband.evaluation.intervals import Interval
-from denband.evaluation.logs.log import Event, Log
 from denband.evaluation.report import PlacementReport, findings, placement_report
 from denband.evaluation.tally import Tally
 from denband.evaluation.trial import FoundChange, Trial
-from denband.learning.policy import Parameters
+from denband.logs.log import Event, Log
+from denband.policies.policy import Parameters
 
 # Decisions held in memory at once. Both are powers of two, so that a curve's points fall between chunks.
 _FIRST_STRIDE = 16

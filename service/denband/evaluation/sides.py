@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from denband.evaluation.intervals import Interval, Range, Verdict
 from denband.evaluation.tally import Sums
-from denband.learning.policy import Floats
+from denband.policies.policy import Floats
 
 # Fewer independent units than this say too little about how users differ.
 _LEAST_BUCKETS = 10

@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from denband.errors import UnreadableStateError
-from denband.evaluation.shadow import BUCKETS, Evidence, chance_under_exploration
-from denband.learning.policy import Floats, State
+from denband.policies.policy import Floats, State
+from denband.selection.shadow import BUCKETS, Evidence, chance_under_exploration
 
 DAY = 86_400
 RECENT_DAYS = 2

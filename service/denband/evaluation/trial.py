@@ -7,12 +7,12 @@ from random import Random
 
 from msgspec import Struct
 
-from denband.evaluation.logs.log import Event
-from denband.evaluation.shadow import route
 from denband.evaluation.tally import Tally
-from denband.features.model import Model, Scorer, Shift
-from denband.learning.policy import MOST_CHANGE_POINTS, Parameters
-from denband.learning.ranking import Ranking
+from denband.logs.log import Event
+from denband.models.hybrid.model import Model, Scorer, Shift
+from denband.policies.policy import MOST_CHANGE_POINTS, Parameters
+from denband.selection.ranking import Ranking
+from denband.selection.shadow import route
 
 # As in the service, rewards are learned in batches. A batch is a small share of what the group has learned.
 _LARGEST_BATCH = 64

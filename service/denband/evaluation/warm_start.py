@@ -5,8 +5,8 @@ from typing import Any
 
 from denband import limits
 from denband.errors import DenbandError
-from denband.evaluation.logs.log import Log
 from denband.features.offer import unpack
+from denband.logs.log import Log
 
 # A stored number takes 4 bytes, and up to 24 as JSON.
 _PACKED_BYTES = limits.BODY_BYTES // 16

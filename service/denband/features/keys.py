@@ -5,9 +5,9 @@ from hashlib import blake2b
 from sys import getsizeof
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from denband.compiled import compiled
 from denband.features.memo import Memo
 
 Keys = NDArray[np.uint64]
@@ -25,7 +25,7 @@ def identities(ids: Iterable[str]) -> Keys:
     return np.frombuffer(b"".join(map(_identities.__getitem__, ids)), "<u8")
 
 
-@njit(cache=True)
+@compiled()
 def mix(first: int | np.unsignedinteger, second: int | np.unsignedinteger) -> np.uint64:
     """One key from two, by the SplitMix64 finaliser."""
     key = np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second)

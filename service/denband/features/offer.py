@@ -9,14 +9,13 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from denband.errors import InvalidInputError
-from denband.features.factors import WIDEST_PLAIN
 from denband.features.item import BARE, Item, object_items
 from denband.features.keys import Keys, identities
 from denband.features.packing import pack, unpack
 from denband.features.terms import PLAIN_LIST, Numbers, Terms, joined, opening
-from denband.features.vectors import STORED, matrix_of, stacked
-from denband.learning.policy import Floats
+from denband.features.vectors import STORED, WIDEST_PLAIN, matrix_of, stacked
 from denband.limits import BODY_BYTES, CANDIDATES, FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH
+from denband.policies.policy import Floats
 
 __all__ = ["Candidate", "Item", "Offer", "unfeatured_ids", "unpack"]
 

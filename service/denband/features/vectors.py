@@ -9,13 +9,15 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numba import njit
 
+from denband.compiled import compiled
 from denband.errors import InvalidInputError
-from denband.learning.policy import Floats
 from denband.limits import LIST_LENGTH, MAGNITUDE
+from denband.policies.policy import Floats
 
 STORED = np.dtype("<f4")
+# The widest plain list that goes to the policy as it is.
+WIDEST_PLAIN = 128
 OUT_OF_RANGE = f"must be finite and at most {MAGNITUDE:g} in magnitude"
 
 _decode_list = msgspec.json.Decoder(list[float]).decode
@@ -75,7 +77,7 @@ def _row_codec(length: int) -> tuple[Callable[[Any], tuple[float, ...]], Callabl
     return msgspec.json.Decoder(row).decode, struct.Struct(f"{length}d").pack
 
 
-@njit(cache=True)
+@compiled()
 def _round_into(rounded: Floats, exact: Floats) -> bool:
     """Returns whether all are within range."""
     within = True

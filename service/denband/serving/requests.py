@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 
 from denband import limits
-from denband.evaluation.shadow import Logged
 from denband.features.offer import Candidate
+from denband.selection.shadow import Logged
 
 DEFAULT_NAME = "default"
 

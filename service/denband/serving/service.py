@@ -9,23 +9,23 @@ from random import Random
 from typing import Any
 
 from denband.errors import DenbandError, NotFoundError, UnavailableError
-from denband.serving import keys as layout
-from denband.serving.cadence import ROUND_SECONDS, Cadence
-from denband.serving.catalogue import Catalogue
-from denband.serving.deciding import Decider
-from denband.serving.decision_ids import KeyClock
+from denband.serving.admin.inspecting import Inspector
+from denband.serving.admin.repairing import Repair, Repaired
+from denband.serving.decide.deciding import Decider
 from denband.serving.events import Events
-from denband.serving.groups import FRESH_SECONDS, Groups
-from denband.serving.history import Historian
-from denband.serving.inspecting import Inspector
-from denband.serving.learner import Learner
-from denband.serving.membership import Membership
 from denband.serving.pacing import chunks
-from denband.serving.placements import Placement, Placements, Settings
-from denband.serving.repairing import Repair, Repaired
-from denband.serving.rewarding import Rewarder
-from denband.serving.scheduler import Scheduler
-from denband.serving.tickets import Tickets
+from denband.serving.rewards.history import Historian
+from denband.serving.rewards.rewarding import Rewarder
+from denband.serving.state import keys as layout
+from denband.serving.state.catalogue import Catalogue
+from denband.serving.state.decision_ids import KeyClock
+from denband.serving.state.groups import FRESH_SECONDS, Groups
+from denband.serving.state.placements import Placement, Placements, Settings
+from denband.serving.state.tickets import Tickets
+from denband.serving.train.cadence import ROUND_SECONDS, Cadence
+from denband.serving.train.learner import Learner
+from denband.serving.train.membership import Membership
+from denband.serving.train.scheduler import Scheduler
 from denband.store.interface import Store
 from denband.store.operations import add
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import json
 
-from denband.features.model import Model, Scorer
 from denband.features.offer import Candidate, Offer
-from denband.learning.ranking import Ranking
-from denband.learning.registry import POLICY_NAMES
+from denband.models.hybrid.model import Model, Scorer
+from denband.policies.registry import POLICY_NAMES
+from denband.selection.ranking import Ranking
 from denband.store import codec
 
 _REQUESTS = [

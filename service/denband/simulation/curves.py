@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import betainc
 
-from denband.learning.policy import Floats
+from denband.policies.policy import Floats
 
 Curve = Callable[[Floats], Floats]
 

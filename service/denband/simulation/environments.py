@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from denband.errors import InvalidInputError
-from denband.learning.policy import Floats
+from denband.policies.policy import Floats
 
 Indices = NDArray[np.int64]
 Change = Literal["none", "abrupt", "recurring", "partial", "drift"]

@@ -11,7 +11,7 @@ import numpy as np
 from rich.progress import Progress
 
 from denband.errors import InvalidInputError
-from denband.learning.policy import Floats, Parameters
+from denband.policies.policy import Floats, Parameters
 from denband.simulation.environments import Source
 from denband.simulation.players import regrets
 from denband.simulation.roster import contestant, search

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from denband.learning.budgeted_exploration import BudgetedExploration
-from denband.learning.policy import Floats
-from denband.learning.registry import policy_named
+from denband.policies.budgeted_exploration import BudgetedExploration
+from denband.policies.policy import Floats
+from denband.policies.registry import policy_named
 from denband.simulation.curves import Curve
 
 Flags = NDArray[np.bool_]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from denband.learning.bandit import Bandit
-from denband.learning.policy import Floats
+from denband.library.bandit import Bandit
+from denband.policies.policy import Floats
 from denband.simulation.environments import Indices, Scenario
 
 

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from denband.learning.policy import Floats
-from denband.learning.registry import DEFAULT_POLICY
+from denband.policies.policy import Floats
+from denband.policies.registry import DEFAULT_POLICY
 from denband.simulation.lab import Outcome
 
 PALETTE = [colormaps["tab10"](index) for index in range(10)]

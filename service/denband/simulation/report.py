@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from rich import box
 from rich.table import Table
 
-from denband.learning.policy import Floats
+from denband.policies.policy import Floats
 from denband.simulation.lab import Outcome
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from denband.errors import InvalidInputError
-from denband.learning.policy import Parameters
-from denband.learning.registry import POLICY_NAMES
+from denband.policies.policy import Parameters
+from denband.policies.registry import POLICY_NAMES
 from denband.simulation.baselines.adts import AdaptiveThompson
 from denband.simulation.baselines.context_free import MetaBandit, WindowedMeanShift
 from denband.simulation.baselines.dlinucb import DLinUCB

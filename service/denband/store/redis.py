@@ -6,7 +6,7 @@ from typing import Any, cast
 from redis.exceptions import NoPermissionError, ResponseError
 
 from denband.errors import UnavailableError
-from denband.store.lane import Lane, Results
+from denband.store.batcher import Batcher, Results
 from denband.store.operations import Operation, Outcome
 from denband.store.redis_cluster import Cluster
 from denband.store.redis_node import Batch, Node
@@ -21,19 +21,19 @@ class Deployment:
     def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
         pool = url.sentinel_pool() if url.sentinel_name else url.pool(next(iter(url.addresses), None))
         self._node = Node(url, pool, replicas)
-        self._lane = Lane(self._execute, patience)
+        self._batcher = Batcher(self._execute, patience)
         self._cluster = Cluster(url, known, patience, replicas)
         self._known = known
         self._clustered: bool | None = False if url.sentinel_name else None
 
-    def lane(self, operations: Sequence[Operation]) -> Lane:
-        return self._cluster.lane(operations) if self._clustered else self._lane
+    def batcher(self, operations: Sequence[Operation]) -> Batcher:
+        return self._cluster.batcher(operations) if self._clustered else self._batcher
 
     async def primaries(self) -> list[Node]:
         return await self._cluster.primaries() if await self._is_clustered() else [self._node]
 
     async def aclose(self) -> None:
-        await self._lane.drain()
+        await self._batcher.drain()
         await self._cluster.aclose()
         await self._node.aclose()
 
@@ -50,7 +50,7 @@ class Deployment:
 
     async def _execute(self, transactions: Batch, durable: bool) -> Results:
         if self._clustered is not False and await self._is_clustered():
-            return [self._cluster.lane(operations) for operations in transactions]
+            return [self._cluster.batcher(operations) for operations in transactions]
         (reply,) = await self._node.run([transactions])
         if isinstance(reply, ResponseError):
             raise self._node.unavailable(reply)
@@ -69,7 +69,7 @@ class RedisStore:
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
     ) -> Awaitable[Outcome]:
-        return (self._durable if durable else self._quick).lane(operations).submit(operations, urgent, durable)
+        return (self._durable if durable else self._quick).batcher(operations).submit(operations, urgent, durable)
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         return cast("Awaitable[list[Any]]", self.run(operations, urgent=urgent))

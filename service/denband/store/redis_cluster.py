@@ -1,8 +1,8 @@
 """Routes transactions on a Redis Cluster.
 
 redis-py's cluster client resends after a lost reply and cannot tie WAIT to a write, so routing is done here. Each
-primary has one lane, which sends one script call per tag in a single write. A tag whose owner is unknown, or whose
-slot is moving, takes a lane of its own until it is found, and so holds up no other.
+primary has one batcher, which sends one script call per tag in a single write. A tag whose owner is unknown, or whose
+slot is moving, takes a batcher of its own until it is found, and so holds up no other.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from redis.crc import key_slot
 from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 
 from denband.errors import UnavailableError
-from denband.store.lane import Lane, Results
+from denband.store.batcher import Batcher, Results
 from denband.store.operations import Operation, tag_of
 from denband.store.redis_node import TIMEOUT_SECONDS, Batch, Node
 from denband.store.redis_url import Address, RedisUrl
@@ -31,40 +31,40 @@ class Cluster:
     def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
         self._url, self._patience, self._replicas = url, patience, replicas
         self._nodes: dict[Address, Node] = {}
-        self._node_lanes: dict[Address, Lane] = {}
-        self._seeking_lanes: dict[bytes, Lane] = {}
-        self._routes: dict[bytes, Lane] = {}
+        self._node_batchers: dict[Address, Batcher] = {}
+        self._seeking_batchers: dict[bytes, Batcher] = {}
+        self._routes: dict[bytes, Batcher] = {}
         # Whom to ask for the map, the last that answered first.
         self._known = known
         self._ranges: list[tuple[int, int, Address]] = []
         self._mapped = 0.0
         self._mapping = asyncio.Lock()
 
-    def lane(self, operations: Sequence[Operation]) -> Lane:
+    def batcher(self, operations: Sequence[Operation]) -> Batcher:
         tag = tag_of(operations)
-        return self._routes.get(tag) or self._seeking_lane(tag)
+        return self._routes.get(tag) or self._seeking_batcher(tag)
 
     async def primaries(self) -> list[Node]:
         await self._map()
         return [self._node(address) for address in sorted({address for _, _, address in self._ranges})]
 
     async def aclose(self) -> None:
-        for lanes in (self._node_lanes, self._seeking_lanes):
-            for lane in list(lanes.values()):
-                await lane.drain()
+        for batchers in (self._node_batchers, self._seeking_batchers):
+            for batcher in list(batchers.values()):
+                await batcher.drain()
         for node in self._nodes.values():
             await node.aclose()
 
     def _node(self, address: Address) -> Node:
         if address not in self._nodes:
             self._nodes[address] = Node(self._url, self._url.pool(address), self._replicas)
-            self._node_lanes[address] = Lane(partial(self._execute, address), self._patience)
+            self._node_batchers[address] = Batcher(partial(self._execute, address), self._patience)
         return self._nodes[address]
 
-    def _seeking_lane(self, tag: bytes) -> Lane:
-        if tag not in self._seeking_lanes:
-            self._seeking_lanes[tag] = Lane(partial(self._seek, tag), self._patience)
-        return self._seeking_lanes[tag]
+    def _seeking_batcher(self, tag: bytes) -> Batcher:
+        if tag not in self._seeking_batchers:
+            self._seeking_batchers[tag] = Batcher(partial(self._seek, tag), self._patience)
+        return self._seeking_batchers[tag]
 
     async def _execute(self, address: Address, transactions: Batch, durable: bool) -> Results:
         places: dict[bytes, list[int]] = {}
@@ -74,7 +74,9 @@ class Cluster:
             replies = await self._nodes[address].run([[transactions[at] for at in each] for each in places.values()])
         except UnavailableError:
             # A replica may take its place.
-            self._routes = {tag: lane for tag, lane in self._routes.items() if lane is not self._node_lanes[address]}
+            self._routes = {
+                tag: batcher for tag, batcher in self._routes.items() if batcher is not self._node_batchers[address]
+            }
             raise
         results: list[Any] = [None] * len(transactions)
         for (tag, indices), reply in zip(places.items(), replies, strict=True):
@@ -82,7 +84,7 @@ class Cluster:
             if declined:
                 self._routes.pop(tag, None)
             for position, index in enumerate(indices):
-                results[index] = self._seeking_lane(tag) if declined else reply[position]  # type: ignore[index]
+                results[index] = self._seeking_batcher(tag) if declined else reply[position]  # type: ignore[index]
         return results
 
     async def _seek(self, tag: bytes, transactions: Batch, durable: bool) -> Results:
@@ -94,7 +96,7 @@ class Cluster:
             (reply,) = await node.run([transactions], asking=address != owner)
             if not isinstance(reply, ResponseError):
                 if address == owner:
-                    self._routes[tag] = self._node_lanes[owner]
+                    self._routes[tag] = self._node_batchers[owner]
                 return reply
             if not isinstance(reply, AskError | TryAgainError) or time.monotonic() > deadline:
                 raise node.unavailable(reply)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from denband.errors import DenbandError, UnavailableError
 from denband.store import operations as op
-from denband.store.lane import Lane
+from denband.store.batcher import Batcher
 from denband.store.operations import Operation, Outcome
 
 FILE_NAME = "denband.sqlite3"
@@ -39,13 +39,13 @@ class SQLiteStore:
             self._db = _connect(directory / FILE_NAME)
         except (OSError, sqlite3.Error) as error:
             raise UnavailableError(f"cannot keep state in {directory}: {error}") from error
-        self._lane = Lane(self._execute, PATIENCE_SECONDS)
+        self._batcher = Batcher(self._execute, PATIENCE_SECONDS)
         self._swept = 0.0
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
     ) -> Awaitable[Outcome]:
-        return self._lane.submit(operations, urgent, durable)
+        return self._batcher.submit(operations, urgent, durable)
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         return cast("Awaitable[list[Any]]", self.run(operations, urgent=urgent))
@@ -54,7 +54,7 @@ class SQLiteStore:
         query = "SELECT key FROM value WHERE key > ? AND CAST(key AS TEXT) GLOB ? ORDER BY key LIMIT ?"
         keys = [b""]
         while True:
-            await self._lane.drain()
+            await self._batcher.drain()
             try:
                 keys = [key for (key,) in self._db.execute(query, (keys[-1], pattern.decode(), SCAN_KEYS))]
             except sqlite3.Error as error:
@@ -67,7 +67,7 @@ class SQLiteStore:
         return set()
 
     async def aclose(self) -> None:
-        await self._lane.drain()
+        await self._batcher.drain()
         self._db.close()
 
     async def _execute(self, transactions: list[Sequence[Operation]], durable: bool) -> list[Outcome | DenbandError]:

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 
 from denband.api.metrics.roster import OTHERS, Census, Page, Roster
-from denband.serving.records import Summary
+from denband.serving.state.records import Summary
 
 RECENT_SECONDS = 900
 

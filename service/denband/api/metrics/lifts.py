@@ -14,8 +14,8 @@ from denband.api.metrics.roster import Census
 from denband.errors import DenbandError, UnreadableStateError
 from denband.evaluation.intervals import Verdict
 from denband.evaluation.report import Report
-from denband.serving.keys import METRICS_REPORTS
 from denband.serving.service import Service
+from denband.serving.state.keys import METRICS_REPORTS
 from denband.store import codec
 from denband.store.operations import get, put
 

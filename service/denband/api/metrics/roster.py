@@ -11,9 +11,9 @@ from heapq import nsmallest
 from msgspec import Struct, structs
 
 from denband.errors import UnavailableError, UnreadableStateError
-from denband.serving.keys import METRICS_ROSTER
-from denband.serving.records import Summary
 from denband.serving.service import Service
+from denband.serving.state.keys import METRICS_ROSTER
+from denband.serving.state.records import Summary
 from denband.store import codec
 from denband.store.operations import get, put, require_value
 

@@ -20,8 +20,8 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from denband.api.access import SERVING_PATHS
-from denband.serving.placements import UNKNOWN
 from denband.serving.service import RISKS, Service
+from denband.serving.state.placements import UNKNOWN
 
 FOLD_SECONDS = 0.5
 # A worker that has been silent for this long no longer speaks for the learner.

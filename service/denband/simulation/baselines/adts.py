@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from denband.learning.policy import Floats
-from denband.learning.ridge import Ridge
+from denband.policies.policy import Floats
+from denband.policies.ridge import Ridge
 from denband.simulation.baselines.linear import LinearPlayer
 from denband.simulation.environments import Indices, Scenario
 

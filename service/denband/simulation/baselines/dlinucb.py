@@ -3,7 +3,7 @@
 from collections import deque
 from math import log, sqrt
 
-from denband.learning.ridge import Ridge
+from denband.policies.ridge import Ridge
 from denband.simulation.baselines.linear import LinearPlayer
 from denband.simulation.environments import Indices, Scenario
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from denband.learning.policy import Floats
-from denband.learning.ridge import Ridge, leverages
+from denband.policies.policy import Floats
+from denband.policies.ridge import Ridge, leverages
 from denband.simulation.environments import Indices, Scenario
 from denband.simulation.players import Player
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from denband.errors import InvalidInputError
-from denband.learning.ridge import Ridge
+from denband.policies.ridge import Ridge
 from denband.simulation.baselines.linear import LinearPlayer
 from denband.simulation.environments import Indices, Scenario
 

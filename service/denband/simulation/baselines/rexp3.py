@@ -3,8 +3,9 @@
 from math import ceil, e, exp, log, sqrt
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from denband.compiled import compiled
 
 
 def rexp3(wins: NDArray[np.bool_], variation: float, rng: np.random.Generator) -> NDArray[np.bool_]:
@@ -16,7 +17,7 @@ def rexp3(wins: NDArray[np.bool_], variation: float, rng: np.random.Generator) -
     return np.concatenate([_exp3(part, rng.random((part.shape[1],)), gamma) for part in batches])
 
 
-@njit(cache=True)
+@compiled()
 def _exp3(wins: NDArray[np.bool_], draws: NDArray[np.float64], gamma: float) -> NDArray[np.bool_]:
     played = np.zeros(len(draws), np.bool_)
     lead, chance = 0.0, 0.5  # arm 1's log-weight minus arm 0's, and its chance of being played

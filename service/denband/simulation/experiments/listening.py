@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from rich.markup import escape
 
-from denband.learning.denband import DenBand
+from denband.policies.paper.denband import DenBand
 from denband.simulation import plots
 from denband.simulation.experiments.peers import untuned_if_served
 from denband.simulation.lab import Lab

@@ -8,8 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from denband.learning.denband import DenBand
-from denband.learning.policy import Floats, Parameters
+from denband.policies.paper.denband import DenBand
+from denband.policies.policy import Floats, Parameters
 from denband.simulation import plots
 from denband.simulation.baselines.oracles import OracleReuse
 from denband.simulation.environments import Scenario, Setting

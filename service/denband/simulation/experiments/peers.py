@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from denband.learning.policy import Parameters
-from denband.learning.registry import POLICY_NAMES
+from denband.policies.policy import Parameters
+from denband.policies.registry import POLICY_NAMES
 from denband.simulation import plots
 from denband.simulation.environments import Setting, Source
 from denband.simulation.lab import Lab

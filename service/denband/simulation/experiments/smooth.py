@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from denband.errors import InvalidInputError
-from denband.learning.registry import DEFAULT_POLICY
+from denband.policies.registry import DEFAULT_POLICY
 from denband.simulation import plots
 from denband.simulation.baselines.rexp3 import rexp3
 from denband.simulation.curves import Curve, hard_instance, sinusoid

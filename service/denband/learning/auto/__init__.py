@@ -1,5 +1,0 @@
-"""`denband-auto`: DenBand with evidence in place of thresholds. docs/algorithm.md has the equations."""
-
-from denband.learning.auto.policy import DenBandAuto
-
-__all__ = ["DenBandAuto"]

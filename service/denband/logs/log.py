@@ -1,0 +1,176 @@
+"""A log file as a stream of checked decisions."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from functools import cached_property, lru_cache
+from pathlib import Path
+from unicodedata import normalize
+
+from msgspec import Struct
+
+from denband import limits
+from denband.errors import InvalidInputError
+from denband.features.item import Item
+from denband.features.offer import Candidate, Offer
+from denband.logs import dsjson, open_bandit, values
+from denband.logs.columns import Columns, check_roles
+from denband.logs.items import read_items
+from denband.logs.row import MissingReward, Row
+from denband.logs.sources import BadFileError, BadRowError, Record, Source, no_column
+from denband.selection.shadow import Logged
+
+DEFAULT_GROUP = "default"
+
+
+class Options(Struct, frozen=True):
+    """How to read what a file leaves open."""
+
+    columns: dict[str, str] = {}
+    items: Path | None = None
+    placement: str | None = None
+    missing_reward: MissingReward = None
+    dates: values.DateOrder | None = None
+    skip_bad_rows: bool = False
+
+
+class Event(Struct, gc=False):
+    line: int
+    # Among the file's decisions, from 1.
+    number: int
+    time: float | None
+    group: str
+    offer: Offer
+    logged: Logged
+    # The places of the shown arms in the offer, and their rewards, from `first_slot` on.
+    shown: list[int]
+    rewards: list[float | None]
+    first_slot: int
+    # The offer holds only the shown arms.
+    partial: bool
+
+
+class _Registered(dict[str, Item | None]):
+    def __missing__(self, arm: str) -> None:
+        return None
+
+
+class Log:
+    """Can be read more than once. After a reading, `notes` says what was assumed or left out."""
+
+    def __init__(self, path: Path, options: Options | None = None) -> None:
+        self.options = options = options or Options()
+        check_roles(options.columns)
+        self.source = Source(path, lambda names: Columns(names, options.columns).lacking())
+        self._columns = lru_cache(256)(self._checked_columns)
+        self._placement = options.placement
+        self._counts: Counter[str] = Counter()
+        self._notes: dict[str, str] = {}
+        beside = path.with_name(open_bandit.ITEMS_FILE)
+        items = options.items or (beside if beside.is_file() else None)
+        self._features = read_items(items) if items else {}
+        self._items = _Registered({arm: Item.of(features, "features") for arm, features in self._features.items()})
+        if items:
+            self._notes["items"] = f"Features of {len(self._items):,} items came from {items.name}."
+
+    def __iter__(self) -> Iterator[Event]:
+        self._counts.clear()
+        found = 0
+        for line, record in self.source:
+            try:
+                event = self._event(line, found + 1, record)
+            except BadRowError as error:
+                if not self.options.skip_bad_rows:
+                    raise
+                self._notes.setdefault("bad", f"The first bad row: {error}.")
+                self._counts["Rows skipped as bad"] += 1
+                continue
+            if event:
+                found += 1
+                yield event
+        if not found:
+            raise BadFileError(str(self.source.path), " ".join(["holds no decisions.", *self.notes()]))
+
+    def notes(self) -> list[str]:
+        return [*(f"{what}: {count:,}." for what, count in self._counts.items()), *self._notes.values()]
+
+    def _event(self, line: int, number: int, record: Record | BadRowError) -> Event | None:
+        if isinstance(record, BadRowError):
+            raise record
+        columns = None
+        try:
+            if dsjson.recognised(record):
+                if not (record := dsjson.translated(record)):
+                    self._counts["Lines left out because nothing was shown"] += 1
+                    return None
+            elif open_bandit.recognised(record):
+                record = open_bandit.translated(record, self._features)
+            columns = self._columns(tuple(record))
+            row = Row(record, columns)
+            if not self._in_placement(row):
+                self._counts["Rows of other placements, left out"] += 1
+                return None
+            return self._decision(line, number, row)
+        except BadFileError:
+            raise
+        except InvalidInputError as error:
+            raise self.source.error(line, columns.named(error.field) if columns else error.field, error.cause) from None
+
+    def _decision(self, line: int, number: int, row: Row) -> Event:
+        logged = row.logged()
+        candidates = row.candidates() or self._every_arm
+        offer = Offer(candidates, row.context(), self._items or None)
+        shown = logged.locate(offer.ids)[0]
+        rewards = row.rewards(len(shown), self.options.missing_reward)
+        if None in rewards:
+            self._counts["Slots dropped for want of a reward"] += rewards.count(None)
+        first_slot = row.get("position", values.position) or 0
+        if first_slot + len(shown) > min(len(candidates), limits.SLOTS):
+            raise InvalidInputError("position", f"lies beyond what {len(candidates)} candidates can fill")
+        time = row.get("time", values.moment, self.options.dates)
+        group = row.get("group", values.name) or DEFAULT_GROUP
+        partial = bool(row.get("partial", values.number))
+        return Event(line, number, time, group, offer, logged, shown, rewards, first_slot, partial)
+
+    def _checked_columns(self, names: tuple[str, ...]) -> Columns:
+        columns = Columns(names, self.options.columns)
+        if lacking := columns.lacking():
+            raise InvalidInputError("", no_column(lacking[0], list(names)))
+        for role in self.options.columns.keys() - columns.roles.keys():
+            self._notes[role] = f"Some or all rows have no column {self.options.columns[role]!r} for the {role}."
+        if columns.unused:
+            unused = ", ".join(columns.unused)
+            self._notes.setdefault("unused", f"Columns not used: {unused}. To use one: --column context.NAME=COLUMN.")
+        return columns
+
+    def _in_placement(self, row: Row) -> bool:
+        placement = row.get("placement", values.name)
+        self._placement = self._placement or placement
+        if placement is None or placement == self._placement:
+            return True
+        if self.options.placement is None:
+            cause = f"holds the placements {self._placement!r} and {placement!r}; choose one with --placement"
+            raise BadFileError(str(self.source.path), cause)
+        return False
+
+    @cached_property
+    def _every_arm(self) -> list[Candidate | str | int]:
+        """For rows that list no candidates. This reads the file once more."""
+        arms: set[str] = set()
+        for _, record in copy(self.source):
+            # The main reading reports bad rows.
+            with suppress(InvalidInputError):
+                if isinstance(record, dict):
+                    row = Row(record, self._columns(tuple(record)))
+                    if self._in_placement(row):
+                        logged = row.logged()
+                        arms.update(map(str, logged.arms or [str(logged.arm)]))
+            if len(arms) > limits.CANDIDATES:
+                cause = f"shows more than {limits.CANDIDATES:,} arms, so each row must list its `candidates`"
+                raise BadFileError(str(self.source.path), cause)
+        self._notes["arms"] = f"Rows without `candidates` were offered all {len(arms):,} arms that the file shows."
+        spellings = Counter(normalize("NFKC", arm).casefold() for arm in arms)
+        if alike := [arm for arm, count in spellings.items() if count > 1]:
+            self._notes["alike"] = f"Ids are exact, so each spelling of {min(alike)!r} counts as another arm."
+        return [*sorted(arms)]

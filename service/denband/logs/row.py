@@ -1,0 +1,102 @@
+"""One row's cells, read by their roles."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from denband.errors import InvalidInputError
+from denband.features.offer import Candidate
+from denband.logs import values
+from denband.logs.columns import CONTEXT, Columns
+from denband.logs.sources import Record
+from denband.selection.shadow import Logged
+
+T = TypeVar("T")
+
+# What an empty reward counts as. None: the user has not said.
+MissingReward = float | Literal["drop"] | None
+
+_decode_candidates = msgspec.json.Decoder(list[Candidate | str | int] | str | None).decode
+
+
+class Row:
+    """Its errors name a role, or a field below one."""
+
+    __slots__ = ("_columns", "_record")
+
+    def __init__(self, record: Record, columns: Columns) -> None:
+        self._record = record
+        self._columns = columns
+
+    def get(self, role: str, read: Callable[..., T], *arguments: Any) -> T | None:
+        column = self._columns.roles.get(role)
+        if column is None:
+            return None
+        try:
+            return read(self._record[column], *arguments)
+        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
+            raise InvalidInputError(role, str(error)) from None
+
+    def candidates(self) -> list[Candidate | str | int] | None:
+        candidates = self.get("candidates", _candidates)
+        if not candidates and "candidates" in self._columns.roles:
+            raise InvalidInputError("candidates", "is empty")
+        return candidates
+
+    def context(self) -> dict[str, Any] | None:
+        context = self.get("context", _object)
+        if not self._columns.context:
+            return context
+        return (context or {}) | {name: self.get(CONTEXT + name, values.feature) for name in self._columns.context}
+
+    def logged(self) -> Logged:
+        if logged := self.get("logged", _logged):
+            return logged
+        if arms := self.get("arms", _each, values.name):
+            chances = self.get("probabilities", _each, values.probability)
+            return Logged(arms=[arm or "" for arm in arms], probabilities=chances)
+        if arm := self.get("arm", values.name):
+            return Logged(arm, self.get("probability", values.probability))
+        raise InvalidInputError(
+            next(role for role in ("arm", "arms", "logged") if role in self._columns.roles), "is empty"
+        )
+
+    def rewards(self, count: int, missing: MissingReward) -> list[float | None]:
+        rewards = self.get("rewards", _each, values.number)
+        role = "rewards" if rewards or "reward" not in self._columns.roles else "reward"
+        if not rewards:
+            rewards = [self.get("reward", values.number)]
+            # In a table, an empty cell is often a join that found no click; in an export it was dropped on purpose.
+            if rewards[0] is None and missing is None and "logged" not in self._columns.roles:
+                raise InvalidInputError(role, "is empty; say what that means with --missing-reward 0 or drop")
+        if len(rewards) != count:
+            raise InvalidInputError(role, f"has {len(rewards)} rewards for {count} arms")
+        if missing is None or missing == "drop":
+            return rewards
+        return [missing if reward is None else reward for reward in rewards]
+
+
+def _candidates(cell: Any) -> list[Candidate | str | int] | None:
+    if type(cell) is not msgspec.Raw:
+        cell = msgspec.json.encode(values.nested(cell))
+    candidates = _decode_candidates(cell)
+    return _candidates(candidates) if isinstance(candidates, str) else candidates
+
+
+def _object(cell: Any) -> dict[str, Any] | None:
+    found = values.nested(cell)
+    if found is None or isinstance(found, dict):
+        return found
+    raise ValueError("must be a JSON object")
+
+
+def _logged(cell: Any) -> Logged | None:
+    return msgspec.convert(found, Logged, strict=False) if (found := _object(cell)) else None
+
+
+def _each(cell: Any, read: Callable[[Any], T]) -> list[T] | None:
+    found = values.nested(cell)
+    if found is None:
+        return None
+    return list(map(read, found if isinstance(found, list) else [found]))

@@ -1,0 +1,1 @@
+"""Learners over sparse features, behind one protocol."""

@@ -1,0 +1,1 @@
+"""A policy for the most useful features, and independent weights for the long tail."""

@@ -1,0 +1,31 @@
+"""What each of a policy's columns holds."""
+
+import numpy as np
+from msgspec import Struct
+
+from denband.policies.policy import Floats
+
+
+class Columns(Struct, frozen=True, gc=False):
+    """The policy's width, and the run of columns in it that plain lists fill."""
+
+    width: int = 0
+    list_start: int = 0
+    list_length: int = 0
+
+    def rows(self, count: int, matrix: Floats | None) -> tuple[Floats, bool]:
+        """Rows that hold only the plain lists, and whether those have columns."""
+        fits = matrix is not None and matrix.shape[1] == self.list_length
+        rows = np.zeros((count, self.width))
+        if fits:
+            rows[:, self.list_start : self.list_start + self.list_length] = matrix
+        return rows, fits
+
+    def place(self, column: int) -> int:
+        """A column's place among those that are not the list's."""
+        return column - self.list_length * (column >= self.list_start)
+
+    def name(self, column: int, names: list[str]) -> str:
+        """`names` are those of the columns that are not the list's."""
+        in_list = column - self.list_start
+        return f"features[{in_list}]" if 0 <= in_list < self.list_length else names[self.place(column)]

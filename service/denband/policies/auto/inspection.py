@@ -1,0 +1,102 @@
+"""What people see of an ensemble: its experts, their audits and its change points."""
+
+from typing import Literal
+
+import numpy as np
+
+from denband.compiled import entry, kernel
+from denband.policies.auto.layout import FIRST_RETIRED, PACES, SLOTS, Ensemble, Record, cells
+from denband.policies.auto.ranker import summarise
+from denband.policies.auto.tuning import ADMISSIBLE
+from denband.policies.policy import Audit, ChangePoint, Expert, Floats
+
+MOST_MOVED = 5
+# Standard errors beyond which a difference is not put down to chance.
+SIGNIFICANT = 2.5
+
+
+@entry
+def _tabulate_experts(ensemble: Ensemble, table: Floats) -> int:
+    """Fill a row for each expert with its id, weight, birth and rewards learned. Returns how many there are."""
+    totals, count, weight = ensemble.totals[0], 1, 1.0
+    for a in range(FIRST_RETIRED, len(ensemble.accounts)):
+        retired = ensemble.accounts[a]
+        if retired.retired_at:
+            _fill(table[count], retired, retired.weight)
+            count, weight = count + 1, weight - retired.weight
+    _fill(table[0], totals, max(weight, 0.0))
+    return count
+
+
+@kernel
+def _fill(row: Floats, expert: Record, weight: float) -> None:
+    row[0], row[1], row[2], row[3] = expert.expert, weight, expert.born_at, expert.served
+
+
+def experts(ensemble: Ensemble) -> list[Expert]:
+    """The serving expert, whose weight includes its auditor's rivals, and then the retired ones."""
+    table = np.empty((1 + SLOTS - FIRST_RETIRED, 4))
+    count = _tabulate_experts(ensemble, table)
+    found: list[Expert] = []
+    for expert, weight, born_at, served in table[:count].tolist():
+        state: Literal["admissible", "retired"] = "admissible" if weight > ADMISSIBLE else "retired"
+        found.append(Expert(int(expert), state if found else "serving", weight, int(born_at), int(served)))
+    return found
+
+
+def mixture(ensemble: Ensemble) -> tuple[Floats, Floats]:
+    """The admissible accounts' mean and packed covariance."""
+    mean, covariance = np.zeros(len(ensemble.means)), np.zeros(len(ensemble.covariances))
+    summarise(ensemble, mean, covariance)
+    return mean, covariance
+
+
+def weights(ensemble: Ensemble) -> tuple[Floats, Floats]:
+    mean, covariance = mixture(ensemble)
+    diagonal = [cells(i + 1) - 1 for i in range(len(mean))]
+    priors, unknown = ensemble.columns["prior"], ensemble.totals[0]["spread"] or 1.0
+    variance = np.where(priors > 0, covariance[diagonal] if covariance.any() else priors, unknown)
+    return mean[1:], variance[1:]
+
+
+def audit(ensemble: Ensemble, features: Floats) -> list[Audit]:
+    row, accounts = _centred(ensemble, features), ensemble.accounts
+    means, best_guess = row @ ensemble.means, float(row @ mixture(ensemble)[0])
+    slots = [_serving(ensemble), *(a for a in range(FIRST_RETIRED, len(accounts)) if accounts[a]["retired_at"])]
+    return [
+        Audit(expert.id, expert.weight, float(means[slot]), float(means[slot]) - best_guess)
+        for expert, slot in zip(experts(ensemble), slots, strict=True)
+        if expert.state != "retired"
+    ]
+
+
+def affected(ensemble: Ensemble, features: Floats) -> bool:
+    before, now = ensemble.totals[0]["predecessor"], _serving(ensemble)
+    if not before:
+        return False
+    row = _centred(ensemble, features)
+    i, j = np.tril_indices(len(row))
+    variances = (row[i] * row[j] * np.where(i == j, 1, 2)) @ ensemble.covariances
+    means = row @ ensemble.means
+    return bool((means[now] - means[before]) ** 2 > SIGNIFICANT**2 * (variances[now] + variances[before]))
+
+
+def latest_change(ensemble: Ensemble) -> ChangePoint:
+    """The change that was announced just now."""
+    totals = ensemble.totals[0]
+    shifts = ensemble.means[1:, _serving(ensemble)] - ensemble.means[1:, totals["predecessor"]]
+    # Ranked by their effect on the reward, so that units do not decide.
+    effects = np.abs(shifts) * np.sqrt(ensemble.columns["square"][1:])
+    moved = [(int(i), float(shifts[i])) for i in np.argsort(-effects, kind="stable")[:MOST_MOVED] if effects[i]]
+    return ChangePoint(
+        int(totals["learned"]), int(totals["began_at"]), int(totals["expert"]), bool(totals["reused"]), moved
+    )
+
+
+def _serving(ensemble: Ensemble) -> int:
+    return int(ensemble.accounts["weight"][:PACES].argmax())
+
+
+def _centred(ensemble: Ensemble, features: Floats) -> Floats:
+    row: Floats = np.concatenate(([1.0], features)) - ensemble.columns["centre"]
+    return row

@@ -1,0 +1,120 @@
+"""The `Policy` face of the ensemble."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from denband.errors import InvalidInputError
+from denband.policies.auto import inspection, storage
+from denband.policies.auto.layout import SLOTS, WARM_UP, allocate, resized
+from denband.policies.auto.learning import CHANGED, DONE, NEEDS_ROWS, learn_rows, reset_column
+from denband.policies.auto.ranker import AutoRanker, pack, packed_size
+from denband.policies.policy import MOST_CHANGE_POINTS, Audit, ChangePoint, Expert, Floats, Ranker, State
+
+_NO_OFFSETS = np.empty(0)
+
+
+class DenBandAuto:
+    """DenBand (Wu, Wang, Li and Wang, 2019) with nothing to tune."""
+
+    name: ClassVar[str] = "denband-auto"
+    contextual: ClassVar[bool] = True
+
+    def __init__(self, width: int, /, **parameters: float) -> None:
+        if parameters:
+            raise InvalidInputError(f"parameters.{next(iter(parameters))}", f"{self.name} takes no parameters")
+        self._ensemble = allocate(width + 1, 1, 4)
+        self._change_points: list[ChangePoint] = []
+        self._ranker: AutoRanker | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self._ensemble.columns) - 1
+
+    @property
+    def learned(self) -> int:
+        return int(self._ensemble.totals["learned"][0])
+
+    @property
+    def changes(self) -> int:
+        return int(self._ensemble.totals["changes"][0])
+
+    @property
+    def change_points(self) -> Sequence[ChangePoint]:
+        return tuple(self._change_points)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the ensemble's arrays take."""
+        return sum(array.nbytes for array in self._ensemble)
+
+    def learn(self, rows: Floats, rewards: Floats, offsets: Floats | None = None) -> Floats:
+        count = len(rewards)
+        if rows.shape != (count, self.width) or (offsets is not None and len(offsets) != count):
+            raise ValueError(f"{count} rewards need as many offsets, and rows of {self.width} columns")
+        if offsets is None:
+            offsets = _NO_OFFSETS
+        self._ranker = None
+        predictions, done = np.empty(count), 0
+        while True:
+            ensemble = self._ensemble
+            done, reason = learn_rows(ensemble, rows, rewards, offsets, predictions, done)
+            if reason == DONE:
+                return predictions
+            if reason == CHANGED:
+                self._change_points.append(inspection.latest_change(ensemble))
+                del self._change_points[:-MOST_CHANGE_POINTS]
+            elif reason == NEEDS_ROWS:
+                early = min(2 * len(ensemble.early) or 4, WARM_UP)
+                self._ensemble = resized(ensemble, len(ensemble.columns), len(ensemble.accounts), early)
+            else:
+                self._ensemble = resized(ensemble, len(ensemble.columns), SLOTS, 0)
+
+    def score(self, rows: Floats) -> tuple[Floats, Floats]:
+        return self.ranker().score(rows)
+
+    def ranker(self) -> Ranker:
+        if self._ranker is None:
+            columns = len(self._ensemble.columns)
+            packed = np.zeros(packed_size(columns))
+            pack(self._ensemble, packed)
+            self._ranker = AutoRanker(packed, columns - 1)
+        return self._ranker
+
+    def grow(self, width: int) -> None:
+        if width > self.width:
+            ensemble = self._ensemble
+            self._ensemble = resized(ensemble, width + 1, len(ensemble.accounts), len(ensemble.early))
+            self._ranker = None
+
+    def reset(self, column: int, mean: float = 0.0, variance: float | None = None) -> None:
+        if not 0 <= column < self.width:
+            raise IndexError(f"column {column} is outside a width of {self.width}")
+        reset_column(self._ensemble, column + 1, float(mean), 0.0 if variance is None else max(float(variance), 1e-60))
+        self._ranker = None
+
+    def weights(self) -> tuple[Floats, Floats]:
+        return inspection.weights(self._ensemble)
+
+    def experts(self) -> list[Expert]:
+        return inspection.experts(self._ensemble)
+
+    def audit(self, row: Floats) -> list[Audit]:
+        return inspection.audit(self._ensemble, row)
+
+    def affected(self, row: Floats) -> bool:
+        return inspection.affected(self._ensemble, row)
+
+    def state(self) -> State:
+        return storage.dump(self._ensemble, self._change_points)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        policy = cls(0)
+        policy._ensemble, policy._change_points = storage.load(state)
+        return policy
+
+    @staticmethod
+    def ranker_from_state(state: State) -> Ranker:
+        return AutoRanker.from_state(state)

@@ -1,0 +1,159 @@
+"""The serving copy: the admissible accounts collapsed to one mean and one triangular factor."""
+
+from math import sqrt
+from typing import Self
+
+import numpy as np
+
+from denband.compiled import entry, kernel
+from denband.errors import UnreadableStateError
+from denband.policies.auto.layout import LEVEL, Ensemble, cell, cells
+from denband.policies.auto.scales import reward_range
+from denband.policies.auto.tuning import ADMISSIBLE, DENSE_EXPLORATION, EXPLORATION, SPARSE_COUNT_EXPLORATION
+from denband.policies.policy import Floats, State
+
+VERSION = 1
+# Rows are scored this many at a time, transposed, so that each sits in a vector lane of its own.
+BLOCK = 64
+LOW, HIGH = -2, -1
+
+
+class AutoRanker:
+    """One array holds the means, the columns' centres, the factor's cells as float32, and the rewards' range."""
+
+    __slots__ = ("_packed", "_width")
+
+    def __init__(self, packed: Floats, width: int) -> None:
+        self._packed = packed
+        self._width = width
+
+    def score(self, rows: Floats) -> tuple[Floats, Floats]:
+        if rows.shape[1] != self._width:
+            raise ValueError(f"rows have {rows.shape[1]} columns, and the ranker has {self._width}")
+        means, widths = np.empty(len(rows)), np.empty(len(rows))
+        score_rows(self._packed, rows, means, widths)
+        return means, widths
+
+    def state(self) -> State:
+        return {"version": VERSION, "width": self._width, "packed": self._packed.tobytes()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        width, packed = state.get("width"), state.get("packed")
+        if state.get("version") != VERSION or not isinstance(width, int) or not isinstance(packed, bytes):
+            raise UnreadableStateError("the ranker's state is not of a version that this release reads")
+        if width < 0 or len(packed) != 8 * packed_size(width + 1):
+            raise UnreadableStateError("the ranker's state has the wrong size")
+        return cls(np.frombuffer(packed).copy(), width)
+
+
+def packed_size(columns: int) -> int:
+    return 2 * columns + (cells(columns) + 1) // 2 + 2
+
+
+@kernel
+def collapse(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
+    """Add the mean and packed covariance of the admissible accounts' mixture to arrays of zeros."""
+    accounts, means = ensemble.accounts, ensemble.means
+    total = 0.0
+    for a in range(len(accounts)):
+        account = accounts[a]
+        if account.weight > ADMISSIBLE:
+            total += account.weight
+    for a in range(len(accounts)):
+        if accounts[a].weight > ADMISSIBLE or not total:
+            for i in range(len(means)):
+                mean[i] += (accounts[a].weight / total if total else 1.0) * means[i, a]
+    for a in range(len(accounts)):
+        if accounts[a].weight > ADMISSIBLE:
+            share = accounts[a].weight / total
+            for i in range(len(means)):
+                gap = means[i, a] - mean[i]
+                for j in range(i + 1):
+                    at = cell(i, j)
+                    covariance[at] += share * (ensemble.covariances[at, a] + gap * (means[j, a] - mean[j]))
+
+
+@entry
+def summarise(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
+    collapse(ensemble, mean, covariance)
+
+
+@kernel
+def exploration(ensemble: Ensemble) -> float:
+    """How many standard deviations the bound lies above the mean.
+
+    Dense rows explore by their own variety, while a column that few rows use is learned only by choosing them.
+    """
+    totals, seen = ensemble.totals[0], 1.0
+    for i in range(len(ensemble.columns)):
+        seen += ensemble.columns[i].extent.count > 0
+    density = min(totals.active / seen, 1.0)
+    if totals.counted:
+        # A Gaussian understates how good an id with few hits may be, and no other row would put that right.
+        return float(EXPLORATION + (SPARSE_COUNT_EXPLORATION - EXPLORATION) * max(1 - 2 * density, 0.0))
+    return float(EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density)
+
+
+@entry
+def pack(ensemble: Ensemble, packed: Floats) -> None:
+    """Fill an array of zeros. An unseen column has no scale yet: its diagonal holds minus its width for any value."""
+    columns = len(ensemble.columns)
+    factor, lower = packed[2 * columns :].view(np.float32), np.zeros(len(ensemble.covariances))
+    collapse(ensemble, packed, lower)
+    packed[LOW], packed[HIGH] = reward_range(ensemble.totals[0])
+    if not ensemble.totals[0].learned:
+        factor[LEVEL] = 1.0
+        return
+    boldness = exploration(ensemble)
+    for i in range(columns):
+        packed[columns + i] = ensemble.columns[i].centre
+        row = lower[cell(i, 0) :]
+        variance = row[i]
+        for j in range(i + 1):
+            other, value = lower[cell(j, 0) :], row[j]
+            for k in range(j):
+                value -= row[k] * other[k]
+            if j < i:
+                row[j] = value / other[j] if other[j] else 0.0
+            else:
+                row[j] = sqrt(value) if value > 1e-14 * abs(variance) else 0.0
+            factor[cell(i, j)] = boldness * row[j]
+        if i != LEVEL and not ensemble.columns[i].prior:
+            factor[cell(i, i)] = -boldness * sqrt(ensemble.totals[0].spread)
+
+
+@entry
+def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> None:
+    columns = rows.shape[1] + 1
+    factor = packed[2 * columns :].view(np.float32)
+    work = np.empty((columns + 3, min(len(rows), BLOCK)))
+    mean, variance, part = work[columns], work[columns + 1], work[columns + 2]
+    for start in range(0, len(rows), BLOCK):
+        count = min(BLOCK, len(rows) - start)
+        for k in range(count):
+            work[LEVEL, k], mean[k], variance[k] = 1.0, 0.0, 0.0
+            for i in range(1, columns):
+                work[i, k] = rows[start + k, i - 1] - packed[columns + i]
+        for j in range(columns):
+            weight, diagonal = packed[j], np.float64(factor[cell(j, j)])
+            for k in range(count):
+                mean[k] += weight * work[j, k]
+                part[k] = diagonal * (work[j, k] if diagonal >= 0 else work[j, k] != 0)
+            # Four columns at a time, to spare loads and stores of the running sum.
+            rest = columns - (columns - j - 1) % 4
+            for i in range(j + 1, rest, 4):
+                a, b, c, d = factor[cell(i, j)], factor[cell(i + 1, j)], factor[cell(i + 2, j)], factor[cell(i + 3, j)]
+                for k in range(count):
+                    part[k] += a * work[i, k] + b * work[i + 1, k] + c * work[i + 2, k] + d * work[i + 3, k]
+            for i in range(rest, columns):
+                value = np.float64(factor[cell(i, j)])
+                for k in range(count):
+                    part[k] += value * work[i, k]
+            for k in range(count):
+                variance[k] += part[k] ** 2
+        for k in range(count):
+            # The mean is brought into range as far as it can be without moving the upper bound.
+            width = sqrt(variance[k])
+            shift = min(max(packed[LOW] - mean[k], 0.0), width) + min(packed[HIGH] - mean[k], 0.0)
+            means[start + k], widths[start + k] = mean[k] + shift, width - shift

@@ -1,0 +1,149 @@
+"""What is known of the rewards' and the columns' units, and the guard against values far outside them."""
+
+from math import exp, inf, log
+
+from denband.compiled import kernel
+from denband.policies.auto.layout import WARM_UP, Ensemble, Record
+from denband.policies.auto.tuning import COUNTED_SIGNAL, FENCE, MOST_SIGNAL, SHARED_UNIT
+
+# Smaller values count as zero, which keeps variances and their inverses in range.
+TINY = 1e-18
+MEMORY = 20_000.0
+# A run of equal rewards that is this unlikely, in nats, suggests a broken feed.
+UNLIKELY_RUN = 20.0
+# How many values it takes to tell an outlier from the rest.
+QUORUM = 4
+
+
+@kernel
+def is_stray(extent: Record, distance: float) -> bool:
+    """Whether a value lies too far out to be learned. Strays that keep coming push the fence out to meet them."""
+    if extent.count >= QUORUM and distance > FENCE * extent.peak * (1 + extent.slack):
+        extent.slack = FENCE * (1 + extent.slack)
+        return True
+    extent.slack *= 0.5
+    return False
+
+
+@kernel
+def is_lopsided(extent: Record) -> bool:
+    """Whether one value dwarfs all others, so that whatever was scaled by it is wrong."""
+    return bool(extent.count >= QUORUM and extent.peak > FENCE**2 * extent.runner_up)
+
+
+@kernel
+def extend(extent: Record, distance: float) -> None:
+    extent.count += 1
+    extent.runner_up = max(extent.runner_up, min(extent.peak, distance))
+    extent.peak = max(extent.peak, distance)
+
+
+@kernel
+def clear_extent(extent: Record) -> None:
+    extent.count = 0
+    extent.peak = extent.runner_up = extent.slack = 0.0
+
+
+@kernel
+def novelty(rewards: Record, reward: float) -> float:
+    """The distance to the nearer of the last two rewards, so that a lone outlier stands out exactly once."""
+    return float(min(abs(reward - rewards.last), abs(reward - rewards.before_last)))
+
+
+@kernel
+def is_stuck(rewards: Record) -> bool:
+    return bool(rewards.run * (1 - rewards.repeats) > UNLIKELY_RUN)
+
+
+@kernel
+def usual_chance(totals: Record) -> float:
+    """How many quanta a counted reward holds on average: for clicks, the click rate."""
+    return float(min(max((totals.rewards.mean - totals.base) / totals.quantum, 1e-4), 1 - 1e-4))
+
+
+@kernel
+def missed_hits(totals: Record) -> float:
+    """How many hits the current run of empty counted rewards would usually have held."""
+    is_empty = totals.counted and totals.rewards.last == totals.base
+    return totals.rewards.run * usual_chance(totals) if is_empty else 0.0
+
+
+@kernel
+def reward_range(totals: Record) -> tuple[float, float]:
+    """Where an expected reward can lie. The linear mean of a counted reward may stray outside."""
+    return (totals.base, totals.rewards.high) if totals.counted else (-inf, inf)
+
+
+@kernel
+def note_reward(totals: Record, reward: float) -> None:
+    """Update the rewards' moments, and the units that follow from them."""
+    rewards = totals.rewards
+    if not rewards.count:
+        rewards.before_last = rewards.last = rewards.low = rewards.high = reward
+        rewards.distinct = 1
+    repeated = reward == rewards.last
+    rewards.run = rewards.run + 1 if repeated else 0
+    distance = novelty(rewards, reward)
+    rewards.before_last, rewards.last = rewards.last, reward
+    if is_stuck(rewards):
+        return
+    if distance > TINY:
+        extend(rewards.extent, distance)
+    if reward != rewards.low and reward != rewards.high:
+        rewards.distinct += 1
+    # Once most rewards are known to sit on a floor, the odd refund does not move it.
+    if reward < rewards.low and not (totals.counted and rewards.count > WARM_UP):
+        rewards.low, rewards.at_low = reward, 0.0
+    rewards.high = max(rewards.high, reward)
+
+    rewards.count = min(rewards.count + 1, MEMORY)
+    share, deviation = 1 / rewards.count, reward - rewards.mean
+    rewards.mean += share * deviation
+    rewards.variance = (1 - share) * (rewards.variance + share * deviation**2)
+    rewards.at_low += share * ((reward == rewards.low) - rewards.at_low)
+    rewards.repeats += share * (repeated - rewards.repeats)
+
+    excess = rewards.mean - rewards.low
+    two_valued = rewards.distinct == 2 and rewards.count > 2
+    totals.counted = excess > TINY and (two_valued or (rewards.at_low > 0.5 and rewards.count > 2))
+    if totals.counted:
+        totals.base = rewards.low
+        totals.quantum = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
+        rate = usual_chance(totals)
+        totals.signal = totals.quantum**2 * min(COUNTED_SIGNAL * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
+        totals.noise = totals.quantum**2 * rate * (1 - rate)
+    elif rewards.variance > TINY**2:
+        totals.signal = rewards.variance
+    elif rewards.count == 1:
+        totals.signal = reward**2 if abs(reward) > TINY else 1.0
+
+
+@kernel
+def note_value(column: Record, value: float) -> None:
+    """Update a column's mean square, which counts only the rows where it is active."""
+    extend(column.extent, abs(value))
+    column.square += (value**2 - column.square) / min(column.extent.count, MEMORY)
+
+
+@kernel
+def pool_squares(ensemble: Ensemble) -> None:
+    """Pull the columns' sizes together, as far as chance or a shared unit explains their differences."""
+    columns = ensemble.columns
+    seen = total = squares = chance = plain = 0.0
+    for i in range(len(columns)):
+        count, square = columns[i].extent.count, columns[i].square
+        if count:
+            seen += 1
+            plain += square
+            total += log(square)
+            squares += log(square) ** 2
+            # Roughly the variance of the log of a mean of this many squared normals.
+            chance += 2 / count + 3 / count**2
+    if not seen:
+        return
+    scatter = max(squares - total**2 / seen, 1e-9)
+    kept = 1 / (1 + ((2 * chance + SHARED_UNIT * (seen - 1)) / scatter) ** 4)
+    usual = kept * total / seen + (1 - kept) * log(plain / seen)
+    for i in range(len(columns)):
+        if columns[i].extent.count:
+            columns[i].pooled = exp(kept * log(columns[i].square) + (1 - kept) * usual)

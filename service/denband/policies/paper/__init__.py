@@ -1,0 +1,1 @@
+"""DenBand as published."""

@@ -1,0 +1,1 @@
+"""From scores to a slate and its true probabilities."""

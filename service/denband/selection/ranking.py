@@ -1,0 +1,82 @@
+"""From scores to a choice, with the true probability of each outcome."""
+
+from random import Random
+
+from denband.compiled import compiled
+from denband.policies.policy import Floats
+
+# Equal rows can differ in their last bits, depending on where BLAS meets them.
+TIE_TOLERANCE = 1e-11
+
+
+class Ranking:
+    """Arms by score. Ties are broken at random, and with chance `epsilon` the whole slate is drawn uniformly."""
+
+    __slots__ = ("_epsilon", "_order", "_ranked", "_untied")
+
+    def __init__(self, scores: Floats, epsilon: float = 0.0) -> None:
+        order = scores.argsort()[::-1]
+        self._order: list[int] = order.tolist()
+        self._ranked = scores[order]
+        self._untied = _untied(self._ranked)
+        self._epsilon = epsilon
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def top(self, count: int, rng: Random) -> list[int]:
+        """The best `count` arms, best first."""
+        count = min(count, len(self._order))
+        arms = self._order[: min(count, self._untied)]
+        while len(arms) < count:
+            tied = self.tied(len(arms))
+            arms += tied if len(tied) == 1 else rng.sample(tied, min(len(tied), count - len(arms)))
+        return arms
+
+    def explore(self, best: list[int], rng: Random) -> list[int]:
+        """The slate to show, given the best one."""
+        if self._epsilon and rng.random() < self._epsilon:
+            return rng.sample(range(len(self._order)), len(best))
+        return best
+
+    def tied(self, slot: int) -> list[int]:
+        """The arms that have an equal claim to a slot."""
+        if slot < self._untied:
+            return [self._order[slot]]
+        first, end = _tie_around(self._ranked, slot)
+        return self._order[first:end]
+
+    def probability(self, arm: int, slot: int = 0) -> float:
+        """The chance that this arm fills this slot."""
+        tied = self.tied(slot)
+        return (1 - self._epsilon) * (arm in tied) / len(tied) + self._epsilon / len(self._order)
+
+    def expectation(self, values: Floats, slot: int = 0) -> float:
+        """The expected value, among one for each arm, of the arm that fills this slot."""
+        tied = self.tied(slot)
+        greedy = float(values[tied[0]] if len(tied) == 1 else values[tied].mean())
+        return greedy + self._epsilon * (float(values.mean()) - greedy) if self._epsilon else greedy
+
+
+@compiled()
+def _untied(ranked: Floats) -> int:
+    """How many slots, from the first on, have one claimant."""
+    for slot in range(len(ranked) - 1):
+        if _ties_with_next(ranked, slot):
+            return slot
+    return len(ranked)
+
+
+@compiled()
+def _tie_around(ranked: Floats, slot: int) -> tuple[int, int]:
+    first = last = slot
+    while first and _ties_with_next(ranked, first - 1):
+        first -= 1
+    while last + 1 < len(ranked) and _ties_with_next(ranked, last):
+        last += 1
+    return first, last + 1
+
+
+@compiled()
+def _ties_with_next(ranked: Floats, slot: int) -> bool:
+    return bool(ranked[slot] - ranked[slot + 1] <= TIE_TOLERANCE * abs(ranked[slot]))

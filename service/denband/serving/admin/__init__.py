@@ -1,0 +1,1 @@
+"""Inspecting, exporting and repairing groups."""

@@ -1,0 +1,1 @@
+"""Copying a live store to a file, and back."""

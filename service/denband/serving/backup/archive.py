@@ -1,0 +1,102 @@
+"""The backup file: a run of records, each a length and then the store's own encoding, with its version and checksum."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from denband.errors import UnreadableStateError
+from denband.serving.state.placements import Registry
+from denband.store import codec
+from denband.store.codec import NewerFormatError
+
+MAGIC = b"denband backup\n"
+_LENGTH_BYTES = 4
+
+
+class Record(Struct, array_like=True, tag=True):
+    pass
+
+
+class TicketRecord(Record):
+    key: bytes
+    value: bytes
+    expires: float
+
+
+class ItemsRecord(Record):
+    placement: bytes
+    members: list[bytes]
+
+
+class GroupStart(Record):
+    group: bytes
+
+
+class GroupMembers(Record):
+    """Part of one of the group's sets."""
+
+    key: bytes
+    members: list[bytes]
+
+
+class GroupSettled(Record):
+    """Decisions that reached the log while the waiting list was being copied, and so must leave that list."""
+
+    keys: list[bytes]
+
+
+class GroupEnd(Record):
+    values: dict[bytes, bytes]
+    scorer: list[bytes]
+    summary: list[bytes]
+
+
+class Contents(Struct):
+    placements: int = 0
+    items: int = 0
+    groups: int = 0
+    tickets: int = 0
+    # Groups that were too damaged to copy, by id.
+    left_out: list[str] = []
+
+    def __str__(self) -> str:
+        counts = f"{self.placements:,} placement(s), {self.groups:,} group(s), {self.items:,} item(s)"
+        return f"{counts} and {self.tickets:,} of callers' own ids"
+
+
+class End(Record):
+    registry: Registry
+    contents: Contents
+    # How many bytes come before it.
+    position: int
+
+
+AnyRecord = TicketRecord | ItemsRecord | GroupStart | GroupMembers | GroupSettled | GroupEnd | End
+
+
+def write(file: BinaryIO, record: Record) -> None:
+    stored = codec.encode(record)
+    file.write(len(stored).to_bytes(_LENGTH_BYTES))
+    file.write(stored)
+
+
+def read(file: BinaryIO) -> Iterator[AnyRecord]:
+    """From the beginning. It gives an `End` last, or raises."""
+    size = file.seek(0, 2)
+    file.seek(0)
+    if file.read(len(MAGIC)) != MAGIC:
+        raise UnreadableStateError("this is not a denband backup")
+    while True:
+        position, length = file.tell(), int.from_bytes(file.read(_LENGTH_BYTES))
+        try:
+            record: AnyRecord = codec.decode(file.read(min(length, size)), AnyRecord)  # type: ignore[arg-type]
+        except NewerFormatError:
+            raise
+        except UnreadableStateError:
+            raise UnreadableStateError(f"the backup is damaged or cut short, at byte {position:,}") from None
+        if isinstance(record, End) and (record.position, position + _LENGTH_BYTES + length) != (position, size):
+            raise UnreadableStateError("the backup is damaged: something has been added to it or taken from it")
+        yield record
+        if isinstance(record, End):
+            return

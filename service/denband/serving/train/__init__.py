@@ -1,0 +1,1 @@
+"""Settling decisions into each group's log, and learning the log."""
