@@ -38,7 +38,7 @@ def entry(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile heavy arithmetic that only compiled code calls. It may not allocate, which spares reference counting."""
-    options = _FAST_ARITHMETIC | {"_nrt": False, "no_cpython_wrapper": True}
+    options: dict[str, Any] = _FAST_ARITHMETIC | {"_nrt": False, "no_cpython_wrapper": True}
     return cast(Function, njit(**options)(function))
 
 
