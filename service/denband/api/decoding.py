@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,10 +12,9 @@ import msgspec
 from denband import limits
 from denband.api.problems import RefusedError
 from denband.errors import InvalidInputError
+from denband.serving.decoding import invalid_input
 
 T = TypeVar("T")
-
-_NAMED_FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`", re.DOTALL)
 
 
 def decode(body: bytes | msgspec.Raw, kind: type[T]) -> T:
@@ -25,7 +23,7 @@ def decode(body: bytes | msgspec.Raw, kind: type[T]) -> T:
     try:
         decoded: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
     except msgspec.ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_input(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if field := _first_not_finite(bytes(body)):
             raise InvalidInputError(field, "must be a finite number, not NaN or infinity") from None
@@ -33,15 +31,6 @@ def decode(body: bytes | msgspec.Raw, kind: type[T]) -> T:
     except RecursionError:
         raise InvalidInputError("body", f"is nested too deeply; features may have {limits.NESTING} levels") from None
     return decoded
-
-
-def invalid(error: msgspec.ValidationError) -> InvalidInputError:
-    cause, _, place = str(error).partition(" - at `$")
-    path = place.removesuffix("`").removeprefix(".")
-    if named := _NAMED_FIELD.fullmatch(cause):
-        path = f"{path}.{named[2]}".removeprefix(".")
-        cause = "is an unknown field" if "unknown" in named[1] else "is required"
-    return InvalidInputError(path or "body", cause[0].lower() + cause[1:])
 
 
 @cache

@@ -12,7 +12,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from denband import limits
 from denband.answers import Receipt, Recommendation
-from denband.api.decoding import decode, invalid
+from denband.api.decoding import decode
 from denband.api.openapi import described
 from denband.errors import InvalidInputError, NotFoundError, UnavailableError
 from denband.evaluation.report import PlacementReport
@@ -20,6 +20,7 @@ from denband.features.offer import Candidate
 from denband.serving.admin import exporting
 from denband.serving.admin.inspecting import GroupList, GroupView
 from denband.serving.admin.repairing import Repaired
+from denband.serving.decoding import invalid_input
 from denband.serving.requests import DEFAULT_NAME, Feedback, History, ItemList, Items, Recommend, Shown
 from denband.serving.service import Service
 from denband.serving.state.keys import placement_id
@@ -218,7 +219,7 @@ async def change_settings(service: Serving, name: NameInPath, request: Request) 
     try:
         return answer(await service.configure(name, decode(request.scope["body"], dict[str, Any])))
     except msgspec.ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_input(error) from None
 
 
 _LINES = {200: {"description": "One decision a line.", "content": {"application/x-ndjson": {}}}}
