@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from tests.support import mayhem
-from tests.support.audit import is_faultless
+from loadtest.chaos import mayhem
+from loadtest.chaos.audit import is_faultless
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})

@@ -12,8 +12,8 @@ import click
 import psutil
 
 from denband.serving.state.keys import AGENDAS
-from tests.support.processes import RedisServer, Replica, eventually
-from tests.support.traffic import Caller
+from loadtest.chaos.traffic import Caller
+from loadtest.servers.processes import RedisServer, Replica, eventually
 
 SETTINGS = {"reward_window_seconds": 5, "retention_megabytes": 0.1}
 LIVE_GROUPS = 40

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 from denband import AsyncClient, Client
-from tests.support.processes import RedisServer, Replica, eventually
+from loadtest.servers.processes import RedisServer, Replica, eventually
 
 PLACEMENT = "timings"
 REPEATS = 5

@@ -14,8 +14,8 @@ import numpy as np
 from denband import Client, limits
 from loadtest import probes
 from loadtest.driver import Load, Meter, peak
+from loadtest.servers.processes import Process, RedisServer, Replica, free_port
 from loadtest.workloads import PLACEMENT, Traffic, Workload
-from tests.support.processes import Process, RedisServer, Replica, free_port
 
 DENBAND, PEER, PEER_WITH_REDIS = "denband", "VW", "VW + Redis"
 SQLITE, AOF, AOF_ALWAYS = "denband, SQLite", "denband, AOF each second", "denband, AOF always"

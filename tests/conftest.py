@@ -3,7 +3,7 @@ from uuid import uuid4
 import pytest
 
 from denband.store.opening import open_store
-from tests.support.processes import RedisServer, Replica
+from loadtest.servers.processes import RedisServer, Replica
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.processes import Replica
+from loadtest.servers.processes import Replica
 from tests.support.shop import Shop
 
 

@@ -1,6 +1,6 @@
 import time
 
-from tests.support.processes import eventually
+from loadtest.servers.processes import eventually
 
 
 def test_the_first_reward_stands_before_and_after_it_is_learned(shop):

@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 from scipy.stats import binomtest
 
-from tests.support.processes import eventually
+from loadtest.servers.processes import eventually
 from tests.support.shop import TWO
 
 AWKWARD_NAMES = ["a/b", "x/report", "{0}", "}{", 'say "hi"\\', "日本語 ü", "50% ?#&", "line\nbreak", "<b>", "é" * 256]

@@ -8,8 +8,8 @@ import pytest
 import uvicorn
 from fastapi.responses import HTMLResponse
 
+from loadtest.servers.processes import eventually, free_port
 from tests.support.pages import LANGUAGES, examples, run_examples
-from tests.support.processes import eventually, free_port
 from tests.support.programs import chromium
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from tests.support.processes import RedisServer, Replica
+from loadtest.servers.processes import RedisServer, Replica
 from tests.support.shop import TWO, Shop
 
 

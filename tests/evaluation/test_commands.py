@@ -3,8 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from benchmarks.environments.logs import linear_rows, write_lines
 from denband.cli import main
-from tests.evaluation.samples import linear_rows, write_lines
 
 
 def denband(*arguments, **settings):

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from benchmarks.environments.logs import linear_rows, write_lines
 from denband.errors import InvalidInputError
 from denband.features.offer import unpack
 from denband.logs import values
 from denband.logs.columns import ROLES
 from denband.logs.log import Log, Options
-from tests.evaluation.samples import linear_rows, write_lines
 
 TABLE = "time,arm,probability,reward\n2026-01-31T09:30:00Z,a,0.25,1\n2026-01-31T09:31:00Z,b,0.75,0\n"
 MORNING = datetime(2026, 1, 31, 9, 30, tzinfo=UTC).timestamp()

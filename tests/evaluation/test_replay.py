@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 import pytest
 
+from benchmarks.environments.logs import START, linear_rows, write_lines
 from denband.errors import DenbandError, UnavailableError
 from denband.evaluation.page import page
 from denband.evaluation.replay import replay
 from denband.evaluation.warm_start import history, teach
 from denband.logs.log import Log
 from denband.policies.registry import POLICY_NAMES
-from tests.evaluation.samples import START, linear_rows, write_lines
 
 AUTO = {"auto": ("denband-auto", {})}
 

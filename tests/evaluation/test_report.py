@@ -8,10 +8,10 @@ from estimators.bandits import ips, snips
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from benchmarks.environments.shadow import NOW, decide
 from denband.evaluation.report import Report, report
 from denband.evaluation.tally import Tally
 from denband.selection.shadow import Logged
-from tests.evaluation.worlds import NOW, decide
 
 RATES = [0.6, 0.2, 0.2, 0.2]
 

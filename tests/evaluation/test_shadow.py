@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.environments.shadow import decide
 from denband.errors import InvalidInputError
 from denband.selection.ranking import Ranking
 from denband.selection.shadow import BUCKETS, Evidence, Logged, route
-from tests.evaluation.worlds import decide
 
 USERS = st.integers(0, 2**64 - 1)
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.environments.shadow import NOW, decide
 from denband.errors import UnreadableStateError
 from denband.evaluation.report import placement_report, report
 from denband.evaluation.tally import DAY, Tally, recent_start
 from denband.selection.shadow import Logged
 from denband.store import codec
-from tests.evaluation.worlds import NOW, decide
 
 
 def decisions(count, days):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmarks.environments.shadow import NOW, WORLDS, decide
 from denband.evaluation.intervals import Range
 from denband.evaluation.sides import compare_sides
 from denband.evaluation.tally import Tally
 from denband.selection.shadow import BUCKETS, Logged
-from tests.evaluation.worlds import NOW, WORLDS, decide
 
 RUNS = 200
 

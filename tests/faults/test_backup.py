@@ -18,7 +18,7 @@ from denband.serving.state import keys as layout
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.opening import open_store, with_store
-from tests.support.audit import equals_undisturbed
+from loadtest.chaos.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
 
 

@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from tests.support import mayhem
-from tests.support.audit import is_faultless
-from tests.support.processes import Replica, eventually
+from loadtest.chaos import mayhem
+from loadtest.chaos.audit import is_faultless
+from loadtest.servers.processes import Replica, eventually
 from tests.support.shop import Shop
 
 FAULTS = {"redis": [mayhem.kill_redis, mayhem.pause_past_lease, mayhem.kill_replica], "sqlite": [mayhem.kill_replica]}

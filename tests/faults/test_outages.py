@@ -16,8 +16,8 @@ from denband.errors import UnavailableError
 from denband.features.offer import Candidate
 from denband.store import operations as op
 from denband.store.opening import open_store
+from loadtest.servers.processes import RedisServer, Replica, eventually
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
-from tests.support.processes import RedisServer, Replica, eventually
 from tests.support.shop import TWO, Shop
 
 PATIENCE = Config().store_patience_ms / 1000

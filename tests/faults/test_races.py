@@ -10,7 +10,7 @@ from denband.api.serving_routes import feedback
 from denband.errors import UnavailableError
 from denband.serving.state import keys as layout
 from denband.store import operations as op
-from tests.support.audit import equals_undisturbed
+from loadtest.chaos.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
 from tests.support.shop import TWO
 

@@ -1,6 +1,6 @@
 from denband.serving.state import keys as layout
 from denband.store import codec
-from tests.support.processes import Replica
+from loadtest.servers.processes import Replica
 
 
 def test_state_from_a_newer_version_stops_the_start_in_one_line(tmp_path, own_redis):

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
+from benchmarks.environments import front_ends, seasons
+from benchmarks.environments.front_ends import Local, play
+from benchmarks.environments.seasons import SHOPS
 from denband.features.offer import Offer
 from denband.models.hybrid.model import Model
 from denband.models.hybrid.table import BELIEF, HISTORY
 from denband.models.hybrid.tail import CORE_WIDTH
 from denband.policies.registry import DEFAULT_POLICY
-from tests.features import seasons, worlds
-from tests.features.seasons import SHOPS
-from tests.features.worlds import Local, play
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_few_crosses_all_get_columns_despite_a_visit_id():
 
 def test_many_crosses_do_not_widen_the_policy():
     agent = Local(0)
-    play(agent, worlds.shop(0), 1_000, 0)
+    play(agent, front_ends.shop(0), 1_000, 0)
     assert agent.model.policy.width <= CORE_WIDTH
 
 

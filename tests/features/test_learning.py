@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from benchmarks import features
+from benchmarks.environments import front_ends
+from benchmarks.environments.front_ends import Local, play, share_of_gain
 from denband.features.offer import Candidate, Offer
 from denband.models.hybrid.model import Model
 from denband.policies.registry import DEFAULT_POLICY
-from tests.features import measure, worlds
-from tests.features.worlds import Local, play, share_of_gain
 
 
 def priced(seed, unit=1.0, origin=0.0, stray_at=None):
@@ -25,25 +26,25 @@ def late_gain(world, rounds=1_200, agent=None):
 
 
 def test_each_device_gets_its_own_arm_despite_a_visit_id():
-    assert measure.right_arm_by_device(Local, 0) >= 0.9
+    assert features.right_arm_by_device(Local, 0) >= 0.9
 
 
 def test_a_thousand_ids_earn_as_much_as_thompson_sampling():
-    assert measure.against_thompson(Local, 0, rounds=4_000) >= 0.95
+    assert features.against_thompson(Local, 0, rounds=4_000) >= 0.95
 
 
 def test_wide_embeddings_earn_nearly_as_much_as_a_full_width_linucb():
-    assert measure.against_linucb(Local, 0, noise=0.1, rounds=1_500, count=400) >= 0.9
+    assert features.against_linucb(Local, 0, noise=0.1, rounds=1_500, count=400) >= 0.9
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_slates_learn_the_true_order(seed):
-    assert measure.slate_in_true_order(Local, seed)
+    assert features.slate_in_true_order(Local, seed)
 
 
 def test_position_is_not_blamed_on_the_item():
     agent = Local(0)
-    play(agent, worlds.fixed([0.6, 0.45, 0.3]), 3_000, 0, exposure=(1, 0.5, 0.25))
+    play(agent, front_ends.fixed([0.6, 0.45, 0.3]), 3_000, 0, exposure=(1, 0.5, 0.25))
     means = agent.means(list("012"))
     np.testing.assert_allclose(means, [0.6, 0.45, 0.3], atol=0.1)
     in_their_slots = [agent.model.scorer().expected(means, slot)[slot] for slot in range(3)]
@@ -66,7 +67,7 @@ def test_one_stray_reward_does_not_matter():
 
 
 def test_products_that_come_and_go_are_judged_by_their_features():
-    assert late_gain(worlds.shop(0, lifetime=100), 2_500) > 0.55
+    assert late_gain(front_ends.shop(0, lifetime=100), 2_500) > 0.55
 
 
 def test_a_numeric_context_changes_the_winner_among_plain_lists():
@@ -91,8 +92,8 @@ def test_a_users_embedding_is_matched_with_an_items():
 
 def test_a_late_arm_is_tried_and_wins():
     agent = Local(0)
-    play(agent, worlds.fixed([0.4, 0.2, 0.1]), 2_000, 0)
-    assert late_gain(worlds.fixed([0.4, 0.2, 0.1, 0.7]), 600, agent) > 0.9
+    play(agent, front_ends.fixed([0.4, 0.2, 0.1]), 2_000, 0)
+    assert late_gain(front_ends.fixed([0.4, 0.2, 0.1, 0.7]), 600, agent) > 0.9
 
 
 def test_a_change_in_a_bare_ids_rate_is_announced_by_name():

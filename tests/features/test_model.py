@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from benchmarks.environments.front_ends import Local, devices, play
 from denband.features.offer import Candidate, Offer
 from denband.library.bandit import Bandit
 from denband.models.hybrid.model import Model, Scorer
@@ -16,7 +17,6 @@ from denband.models.hybrid.table import CAPACITY
 from denband.models.hybrid.tail import CORE_WIDTH
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from tests.features.support import flattened, objects, offer_of
-from tests.features.worlds import Local, devices, play
 
 
 def mixed_offer(rng):

@@ -15,8 +15,8 @@ from denband.serving.state.keys import keys_named
 from denband.serving.state.records import Summary
 from denband.store import codec
 from denband.store.operations import add, put
+from loadtest.servers.processes import eventually_async
 from tests.monitoring.tools import Scrape
-from tests.support.processes import eventually_async
 
 EXPERTS = [Expert(number, "retired", 0.0, 0, 100) for number in range(3)]
 

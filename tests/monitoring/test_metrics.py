@@ -1,8 +1,8 @@
 import signal
 import subprocess
 
+from loadtest.servers.processes import Replica, eventually
 from tests.monitoring.tools import Scrape, scrape
-from tests.support.processes import Replica, eventually
 from tests.support.programs import program
 from tests.support.shop import Shop
 

@@ -12,8 +12,8 @@ import yaml
 
 from denband.client import Client
 from denband.demo.story import PLACEMENT, Story
+from loadtest.servers.processes import Process, Replica, eventually, free_port
 from tests.monitoring.tools import KEYS, MONITORING
-from tests.support.processes import Process, Replica, eventually, free_port
 from tests.support.programs import program
 
 DASHBOARD = json.loads((MONITORING / "grafana/dashboards/denband.json").read_text())

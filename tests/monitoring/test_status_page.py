@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 import pytest
 from playwright.sync_api import expect
 
+from loadtest.servers.processes import Replica
 from tests.monitoring.tools import KEYS
-from tests.support.processes import Replica
 from tests.support.programs import chromium, program
 from tests.support.shop import Shop
 

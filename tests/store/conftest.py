@@ -5,8 +5,8 @@ import pytest
 from redis.crc import key_slot
 
 from denband.store.opening import open_store
-from tests.support import topologies
-from tests.support.processes import RedisServer
+from loadtest.servers import topologies
+from loadtest.servers.processes import RedisServer
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,11 @@ from denband.errors import InvalidInputError, UnavailableError
 from denband.serving.state import keys as layout
 from denband.store import operations as op
 from denband.store.opening import open_store
+from loadtest.chaos.audit import equals_undisturbed
+from loadtest.servers import topologies
+from loadtest.servers.processes import RedisServer, free_port
 from tests.store import test_contract as contract
-from tests.support import topologies
-from tests.support.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker
-from tests.support.processes import RedisServer, free_port
 
 KEY = b"denband:{t}:key"
 

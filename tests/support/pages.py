@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import Replica
+from loadtest.servers.processes import Replica
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 END_OF_BLOCK = "-- end of block --"

@@ -1,6 +1,6 @@
 """A front end's calls for one placement."""
 
-from tests.support.processes import eventually
+from loadtest.servers.processes import eventually
 
 TWO = [{"id": "a", "features": [0.1, 0.9]}, {"id": "b", "features": [0.7, 0.2]}]
 

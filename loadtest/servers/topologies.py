@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import redis
 
-from tests.support.processes import RedisServer, eventually, free_port
+from loadtest.servers.processes import RedisServer, eventually, free_port
 
 SLOTS = 16_384
 QUICK_SYNC = ("--repl-diskless-sync-delay", 0)

@@ -12,9 +12,8 @@ from denband.serving.train.ensemble import teach
 from denband.store import codec
 from denband.store import operations as op
 from denband.store.opening import with_store
-from tests.support.processes import eventually
-from tests.support.shop import Shop
-from tests.support.traffic import PLACEMENT
+from loadtest.chaos.traffic import PLACEMENT
+from loadtest.servers.processes import eventually
 
 FAULTLESS = {"lost": 0, "learned twice or unasked": 0, "unequal ensembles": 0, "unexpected answers": 0}
 
@@ -22,7 +21,7 @@ FAULTLESS = {"lost": 0, "learned twice or unasked": 0, "unequal ensembles": 0, "
 def audit(traffic, redis_url, directory):
     """Ends the waiting decisions, lets the service finish, and counts."""
     with traffic.replicas[0].http() as http:
-        Shop(http, PLACEMENT).configure(reward_window_seconds=0.001)
+        http.patch(f"/placements/{PLACEMENT}", json={"reward_window_seconds": 0.001}).raise_for_status()
 
         def finished():
             groups = http.get("/groups", params={"placement": PLACEMENT}).json().get("groups")

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from benchmarks.environments.shadow import RISE
 from denband.evaluation.report import findings
 from denband.evaluation.trial import Trial
 from denband.features.offer import Candidate, Offer
 from denband.logs.log import Event
 from denband.selection.shadow import Logged
-from tests.evaluation.worlds import RISE
 
 BETWEEN_LOOKS = 250
 

@@ -1,4 +1,4 @@
-"""Shadow traffic with a known truth. `python -m tests.evaluation.worlds` prints the table in docs/report.md."""
+"""Shadow traffic with a known truth. `python -m benchmarks.environments.shadow` prints the table in docs/report.md."""
 
 from dataclasses import dataclass, field
 from itertools import product

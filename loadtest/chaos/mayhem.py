@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from itertools import cycle, islice
 
 from denband.serving.train.membership import LEASE_SECONDS
-from tests.support.audit import audit
-from tests.support.processes import RedisServer, Replica, eventually
-from tests.support.traffic import Traffic
+from loadtest.chaos.audit import audit
+from loadtest.chaos.traffic import Traffic
+from loadtest.servers.processes import RedisServer, Replica, eventually
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 PAIRS_BETWEEN_FAULTS = 100

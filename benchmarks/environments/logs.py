@@ -1,4 +1,4 @@
-"""Seeded logs. `python -m tests.evaluation.samples COUNT` prints the one that docs/replay.md measures with."""
+"""Seeded logs. `python -m benchmarks.environments.logs COUNT` prints the one that docs/replay.md measures with."""
 
 import sys
 

@@ -8,8 +8,8 @@ import click
 import httpx
 import numpy as np
 
-from tests.features import seasons, worlds
-from tests.features.worlds import FullLinUCB, Local, Thompson, play
+from benchmarks.environments import front_ends, seasons
+from benchmarks.environments.front_ends import FullLinUCB, Local, Thompson, play
 
 RATES = {"uniform": (1, 1), "Beta(2, 8)": (2, 8), "Beta(1, 30)": (1, 30)}
 # Tuning used the seeds below this one.
@@ -45,28 +45,30 @@ class Remote:
 
 
 def right_arm_by_device(make, seed):
-    return (play(make(seed), worlds.devices(seed), 1_300, seed)[0, 1_000:] > 0.5).mean()
+    return (play(make(seed), front_ends.devices(seed), 1_300, seed)[0, 1_000:] > 0.5).mean()
 
 
 def against_thompson(make, seed, rates="uniform", rounds=5_000):
     truth = np.random.default_rng([seed, 3]).beta(*RATES[rates], 1_000)
     agents = make(seed), Thompson(seed, len(truth))
-    ours, theirs = (play(agent, worlds.catalogue(seed, truth), rounds, seed)[0].sum() for agent in agents)
+    ours, theirs = (play(agent, front_ends.catalogue(seed, truth), rounds, seed)[0].sum() for agent in agents)
     return ours / theirs
 
 
 def against_linucb(make, seed, shape="text", noise=None, rounds=3_000, count=1_000):
-    vectors, taste = worlds.embeddings(seed, shape, count)
+    vectors, taste = front_ends.embeddings(seed, shape, count)
     truth = (0.3 + 0.12 * taste).clip(0, 1) if noise is None else 0.2 * taste
     agents = [make(seed, {str(arm): vector for arm, vector in enumerate(vectors)})]
     agents += FullLinUCB(vectors, alpha=0.25, ridge=1), FullLinUCB(vectors, alpha=0.1, ridge=0.1)
-    ours, *theirs = (play(agent, worlds.catalogue(seed, truth, 20), rounds, seed, noise)[0].sum() for agent in agents)
+    ours, *theirs = (
+        play(agent, front_ends.catalogue(seed, truth, 20), rounds, seed, noise)[0].sum() for agent in agents
+    )
     return ours / max(theirs)
 
 
 def slate_in_true_order(make, seed, rates=(0.6, 0.45, 0.3), rounds=1_500):
     agent = make(seed)
-    play(agent, worlds.fixed(rates), rounds, seed, exposure=(1, 0.5, 0.25))
+    play(agent, front_ends.fixed(rates), rounds, seed, exposure=(1, 0.5, 0.25))
     return np.argsort(-agent.means([str(arm) for arm in range(len(rates))]))[:3].tolist() == [0, 1, 2]
 
 

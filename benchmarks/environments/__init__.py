@@ -1,0 +1,1 @@
+"""The traffic on which learning is scored."""

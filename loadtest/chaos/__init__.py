@@ -1,0 +1,1 @@
+"""The parts of the fault run: callers, faults and the audit."""

@@ -1,0 +1,1 @@
+"""Real servers on loopback, for the load tests and the test suite."""
