@@ -26,6 +26,10 @@ class UnavailableError(DenbandError):
     """The store or the service did not answer. Trying again is safe."""
 
 
+class StoreFullError(UnavailableError):
+    """The store refused a write for want of room. It still answers reads, and transactions that begin by removing."""
+
+
 class UnreadableStateError(DenbandError):
     """Stored state is damaged, or was written by a newer version."""
 

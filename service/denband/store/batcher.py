@@ -75,7 +75,7 @@ class Batcher:
                     outcomes = await self._execute(batch.transactions, batch.durable)
                 except UnavailableError as error:
                     # What queued up behind a failed call would only wait as long again.
-                    _give_up(batch.futures + self._next.futures, str(error))
+                    _give_up(batch.futures + self._next.futures, str(error), type(error))
                     self._next = _Batch()
                 else:
                     _deliver(batch, outcomes)
@@ -111,7 +111,11 @@ def _deliver(batch: _Batch, results: Results) -> None:
             future.set_exception(result)
 
 
-def _give_up(futures: list[asyncio.Future[Outcome]], reason: str = "the store did not answer in time") -> None:
+def _give_up(
+    futures: list[asyncio.Future[Outcome]],
+    reason: str = "the store did not answer in time",
+    kind: type[UnavailableError] = UnavailableError,
+) -> None:
     for future in futures:
         if not future.done():
-            future.set_exception(UnavailableError(reason))
+            future.set_exception(kind(reason))

@@ -9,6 +9,10 @@ from denband.store.operations import Operation, Outcome
 class Store(Protocol):
     """Methods raise `UnavailableError` when the store fails; a transaction may or may not have run."""
 
+    @property
+    def full(self) -> bool:
+        """Whether a write of this worker's has met `StoreFullError` in the last few seconds."""
+
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
     ) -> Awaitable[Outcome]:

@@ -27,8 +27,9 @@ def members(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) ->
     return MEMBERS, key, low, high, limit
 
 
-def count(key: bytes, low: bytes = b"", high: bytes = b"") -> Operation:
-    return COUNT, key, low, high, 0
+def count(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) -> Operation:
+    """Count a set's members, up to `limit`. On SQLite a range costs as much as it counts, and a whole set nothing."""
+    return COUNT, key, low, high, limit
 
 
 def lifetime(key: bytes) -> Operation:

@@ -7,6 +7,7 @@ from redis.exceptions import NoPermissionError, ResponseError
 
 from denband.errors import UnavailableError
 from denband.store.batcher import Batcher, Results
+from denband.store.fullness import Fullness
 from denband.store.operations import Operation, Outcome
 from denband.store.redis_cluster import Cluster
 from denband.store.redis_node import Batch, Node
@@ -18,11 +19,11 @@ SCAN_KEYS = 1_000
 class Deployment:
     """Whatever is behind a URL. Whether that is a cluster is asked once it first answers."""
 
-    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
+    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int, fullness: Fullness) -> None:
         pool = url.sentinel_pool() if url.sentinel_name else url.pool(next(iter(url.addresses), None))
-        self._node = Node(url, pool, replicas)
+        self._node = Node(url, pool, replicas, fullness)
         self._batcher = Batcher(self._execute, patience)
-        self._cluster = Cluster(url, known, patience, replicas)
+        self._cluster = Cluster(url, known, patience, replicas, fullness)
         self._known = known
         self._clustered: bool | None = False if url.sentinel_name else None
 
@@ -62,9 +63,14 @@ class RedisStore:
         parsed = RedisUrl.parse(url)
         # Shared, so that either way in outlives the node that the URL names.
         known, replicas = list(parsed.addresses), parsed.wait_replicas
-        self._quick = Deployment(parsed, known, patience, 0)
+        self._fullness = fullness = Fullness()
+        self._quick = Deployment(parsed, known, patience, 0, fullness)
         # Waiting for replicas blocks a connection, so it gets its own, where no page waits behind it.
-        self._durable = Deployment(parsed, known, patience, replicas) if replicas else self._quick
+        self._durable = Deployment(parsed, known, patience, replicas, fullness) if replicas else self._quick
+
+    @property
+    def full(self) -> bool:
+        return self._fullness.full
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False

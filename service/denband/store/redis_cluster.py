@@ -17,6 +17,7 @@ from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
 
 from denband.errors import UnavailableError
 from denband.store.batcher import Batcher, Results
+from denband.store.fullness import Fullness
 from denband.store.operations import Operation, tag_of
 from denband.store.redis_node import TIMEOUT_SECONDS, Batch, Node
 from denband.store.redis_url import Address, RedisUrl
@@ -28,7 +29,8 @@ MOVING_POLL_SECONDS = 0.01
 
 
 class Cluster:
-    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int) -> None:
+    def __init__(self, url: RedisUrl, known: list[Address], patience: float, replicas: int, fullness: Fullness) -> None:
+        self._fullness = fullness
         self._url, self._patience, self._replicas = url, patience, replicas
         self._nodes: dict[Address, Node] = {}
         self._node_batchers: dict[Address, Batcher] = {}
@@ -57,7 +59,7 @@ class Cluster:
 
     def _node(self, address: Address) -> Node:
         if address not in self._nodes:
-            self._nodes[address] = Node(self._url, self._url.pool(address), self._replicas)
+            self._nodes[address] = Node(self._url, self._url.pool(address), self._replicas, self._fullness)
             self._node_batchers[address] = Batcher(partial(self._execute, address), self._patience)
         return self._nodes[address]
 

@@ -14,6 +14,7 @@ from redis.asyncio.sentinel import SentinelConnectionPool
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from denband.errors import DenbandError, UnavailableError, UnreadableStateError
+from denband.store.fullness import Fullness
 from denband.store.operations import ADD, REMOVE, Operation, Outcome, put, tag_of
 from denband.store.redis_url import RedisUrl
 
@@ -32,7 +33,8 @@ _length = Struct(">I").pack
 
 
 class Node:
-    def __init__(self, url: RedisUrl, pool: ConnectionPool, replicas: int) -> None:
+    def __init__(self, url: RedisUrl, pool: ConnectionPool, replicas: int, fullness: Fullness) -> None:
+        self._fullness = fullness
         self._url, self._pool, self._replicas = url, pool, replicas
         self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
         self._turn = asyncio.Lock()
@@ -106,10 +108,12 @@ class Node:
         if any(isinstance(outcome, bytes) and b"READONLY" in outcome for outcome in reply):
             # It has been made a replica. Connecting again asks the sentinels, or DNS, for the new primary.
             await self.disconnect()
-        return [_refusal(outcome) if isinstance(outcome, bytes) else outcome for outcome in reply]
+        return [_refusal(outcome, self._fullness) if isinstance(outcome, bytes) else outcome for outcome in reply]
 
 
-def _refusal(text: bytes) -> DenbandError:
+def _refusal(text: bytes, fullness: Fullness) -> DenbandError:
+    if b"OOM " in text:
+        return fullness.refusal("Redis is out of memory (OOM): raise maxmemory, or lower retention_megabytes")
     if b"WRONGTYPE" in text:
         return UnreadableStateError("stored state is damaged: a key holds another type of value")
     return UnavailableError(f"Redis refused: {text.decode(errors='replace')}")

@@ -10,6 +10,7 @@ from typing import Any, cast
 from denband.errors import DenbandError, UnavailableError
 from denband.store import operations as op
 from denband.store.batcher import Batcher
+from denband.store.fullness import Fullness
 from denband.store.operations import Operation, Outcome
 
 FILE_NAME = "denband.sqlite3"
@@ -41,6 +42,11 @@ class SQLiteStore:
             raise UnavailableError(f"cannot keep state in {directory}: {error}") from error
         self._batcher = Batcher(self._execute, PATIENCE_SECONDS)
         self._swept = 0.0
+        self._fullness = Fullness()
+
+    @property
+    def full(self) -> bool:
+        return self._fullness.full
 
     def run(
         self, operations: Sequence[Operation], *, urgent: bool = False, durable: bool = False
@@ -85,6 +91,8 @@ class SQLiteStore:
             else:
                 self._db.commit()
         except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+                raise self._fullness.refusal("SQLite's disk is full: free some space, or lower retention") from error
             raise UnavailableError(f"SQLite is unavailable ({error})") from error
         finally:
             if self._db.in_transaction:
@@ -111,7 +119,7 @@ class SQLiteStore:
                 case op.ADD:
                     db.executemany("INSERT OR IGNORE INTO member VALUES (?, ?)", [(key, member) for member in first])
                 case op.REQUIRE_COUNT:
-                    if self._count(key, first, second) != number:
+                    if self._count(key, first, second, number + 1) != number:
                         return None
                 case op.REQUIRE_VALUE:
                     if (self._get(key, now) or b"") != first:
@@ -122,7 +130,7 @@ class SQLiteStore:
                 case op.GET:
                     reads.append(self._get(key, now))
                 case op.COUNT:
-                    reads.append(self._count(key, first, second))
+                    reads.append(self._count(key, first, second, number))
                 case op.LIFETIME:
                     query = "SELECT expires FROM value WHERE key = ? AND expires > ?"
                     row = db.execute(query, (key, now)).fetchone()
@@ -144,8 +152,9 @@ class SQLiteStore:
         row = self._db.execute(query, (key, now)).fetchone()
         return row[0] if row else None
 
-    def _count(self, key: bytes, low: bytes, high: bytes) -> int:
-        found: int = self._db.execute(f"SELECT count(*) {IN_RANGE}", (key, low, high or NO_END)).fetchone()[0]
+    def _count(self, key: bytes, low: bytes, high: bytes, limit: int) -> int:
+        query = f"SELECT count(*) FROM (SELECT 1 {IN_RANGE} LIMIT ?)"
+        found: int = self._db.execute(query, (key, low, high or NO_END, limit)).fetchone()[0]
         return found
 
 

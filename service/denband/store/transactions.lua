@@ -62,7 +62,8 @@ local function run(at, stop)
     elseif code == PUT then
       if number > 0 then call('SET', key, a, 'PX', number) else call('SET', key, a) end
     elseif code == COUNT then
-      reads[#reads + 1] = call('ZLEXCOUNT', key, '[' .. a, high(b))
+      local found = call('ZLEXCOUNT', key, '[' .. a, high(b))
+      reads[#reads + 1] = number < 0 and found or math.min(found, number)
     elseif code == DELETE then
       call('UNLINK', key)
     elseif code == LIFETIME then
