@@ -6,7 +6,8 @@ import numpy as np
 from scipy.linalg.blas import dger
 
 from denband.features.offer import Candidate, Item, Offer
-from denband.models.hybrid.model import Model
+from denband.models.model import Observation
+from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
 from denband.selection.ranking import Ranking
 
@@ -15,19 +16,21 @@ class Local:
     """A model, driven as the service drives it."""
 
     def __init__(self, seed, catalogue=None, policy=DEFAULT_POLICY):
-        self.model, self._rng = Model(policy, {}), Random(seed)
+        self.model, self._rng = new_model(policy, {}), Random(seed)
         self._items = catalogue and {arm: Item.of(features, arm) for arm, features in catalogue.items()}
 
     def choose(self, candidates, context, count=1):
         self._offer = Offer(candidates, context, self._items)
-        self._shown = Ranking(self.model.score(self._offer)[0]).top(count, self._rng)
+        self._shown = Ranking(self.model.view().score(self._offer)[0]).top(count, self._rng)
         return self._shown
 
     def learn(self, rewards):
-        self.model.learn([self._offer.pack(arm) for arm in self._shown], range(len(rewards)), rewards)
+        self.model.learn(
+            [Observation.of(self._offer, arm, slot, rewards[slot]) for slot, arm in enumerate(self._shown)]
+        )
 
     def means(self, candidates):
-        return self.model.score(Offer(candidates))[1]
+        return self.model.view().score(Offer(candidates))[1]
 
 
 class Thompson:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from denband.features.offer import Candidate, Offer
-from denband.models.hybrid.model import Model
+from denband.models.model import Observation
+from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
 
 SEASONS = 4
@@ -57,7 +58,7 @@ SHOPS = {
 
 
 def outcome(shop, seed, *, named, flat=False):
-    rng, model, regret = np.random.default_rng(seed), Model(DEFAULT_POLICY, {}), 0.0
+    rng, model, regret = np.random.default_rng(seed), new_model(DEFAULT_POLICY, {}), 0.0
     offers = [shop.offer(device, named) for device in range(shop.devices)]
     categories, batch = np.arange(shop.products) // shop.category_size, shop.season // BATCHES_A_SEASON
     order = rng.permutation(categories[-1] + 1)
@@ -66,11 +67,12 @@ def outcome(shop, seed, *, named, flat=False):
         rates = np.where(categories == np.array(favourites)[:, None], shop.wanted_rate, shop.other_rate)
         for _ in range(BATCHES_A_SEASON):
             devices = rng.integers(shop.devices, size=batch)
-            scores = np.array([model.score(offer)[0] for offer in offers])[devices]
+            scores = np.array([model.view().score(offer)[0] for offer in offers])[devices]
             best = (scores + 1e-9 * rng.random(scores.shape)).argmax(1)
             arms = np.where(rng.random(batch) < RANDOM_SHARE, rng.integers(shop.products, size=batch), best)
-            packed = [offers[device].pack(arm) for device, arm in zip(devices, arms, strict=True)]
-            model.learn(packed, [0] * batch, (rng.random(batch) < rates[devices, arms]).astype(float))
+            rewards = (rng.random(batch) < rates[devices, arms]).astype(float)
+            shown = zip(devices, arms, rewards, strict=True)
+            model.learn([Observation.of(offers[device], arm, 0, reward) for device, arm, reward in shown])
             regret += (shop.wanted_rate - rates[devices, arms]).sum()
     changes = model.change_points()
     first = {(change.detected_at - 1) // shop.season: change for change in reversed(changes)}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from denband.models.hybrid.model import Model
+from denband.models.registry import new_model
 from denband.serving.admin import exporting
 from denband.serving.service import Service
 from denband.serving.state import log
@@ -59,7 +59,7 @@ async def _examine(store):
 async def equals_undisturbed(service, placement, group):
     """Whether the stored state, and the published serving copy, are bit for bit those of one pass over the log."""
     keys, settings = keys_named(placement, group), await service.settings(placement)
-    undisturbed = Model(settings.policy, settings.parameters)
+    undisturbed = new_model(settings.policy, settings.parameters)
     async for _, _, entry in log.entries(service.store, keys, 0, 2**62):
         teach(undisturbed, entry)
     stored = (await Service(service.store).learner.ensemble(keys)).model

@@ -18,6 +18,10 @@ class NotFoundError(DenbandError):
     """The decision, group or item does not exist."""
 
 
+class ConflictError(DenbandError):
+    """The decision id is taken by a request for another placement, group or candidates."""
+
+
 class WindowClosedError(DenbandError):
     """The decision's reward window has passed."""
 

@@ -10,10 +10,10 @@ from pyarrow import parquet
 
 from benchmarks.environments.logs import linear_rows, write_lines
 from denband.errors import InvalidInputError
-from denband.features.offer import unpack
 from denband.logs import values
 from denband.logs.columns import ROLES
 from denband.logs.log import Log, Options
+from tests.features.support import sent_again
 
 TABLE = "time,arm,probability,reward\n2026-01-31T09:30:00Z,a,0.25,1\n2026-01-31T09:31:00Z,b,0.75,0\n"
 MORNING = datetime(2026, 1, 31, 9, 30, tzinfo=UTC).timestamp()
@@ -32,7 +32,7 @@ def saved(tmp_path):
 def read(path, **options):
     """Each decision's time, candidates, shown arm with its features and context, probability and rewards."""
     return [
-        (event.time, event.offer.ids, unpack(event.offer.pack(event.shown[0])), event.logged.probability, event.rewards)
+        (event.time, event.offer.ids, sent_again(event.offer, event.shown[0]), event.logged.probability, event.rewards)
         for event in Log(path, Options(**options))
     ]
 

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from denband.features.offer import Candidate, Offer
+from denband.features.stored import to_json_values
 
 numbers = st.floats(-1e15, 1e15) | st.integers(-(10**15), 10**15)
 _leaves = st.none() | st.booleans() | numbers | st.text() | st.lists(st.text()) | st.lists(numbers, max_size=20)
@@ -27,3 +28,8 @@ def offer_of(*features, context=None):
 def flattened(state):
     """A state as bytes, for exact comparison."""
     return msgspec.msgpack.encode(state, order="sorted", enc_hook=lambda array: np.asarray(array).tobytes())
+
+
+def sent_again(offer, index):
+    """The id, features and context of one candidate, as JSON values made from their stored forms."""
+    return offer.ids[index], to_json_values(offer.stored_features(index)), to_json_values(offer.stored_context)

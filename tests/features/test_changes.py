@@ -7,9 +7,10 @@ from benchmarks.environments import front_ends, seasons
 from benchmarks.environments.front_ends import Local, play
 from benchmarks.environments.seasons import SHOPS
 from denband.features.offer import Offer
-from denband.models.hybrid.model import Model
 from denband.models.hybrid.table import BELIEF, HISTORY
 from denband.models.hybrid.tail import CORE_WIDTH
+from denband.models.model import Observation
+from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
 
 
@@ -30,10 +31,10 @@ def test_a_flat_stream_has_no_change_points(name):
 
 
 def test_a_few_crosses_all_get_columns_despite_a_visit_id():
-    rng, model = np.random.default_rng(0), Model(DEFAULT_POLICY, {})
+    rng, model = np.random.default_rng(0), new_model(DEFAULT_POLICY, {})
     for turn in range(600):
         offer = Offer([turn % 10], {"device": f"d{turn % 3}", "visit": f"v{turn}"})
-        model.learn([offer.pack(0)], [0], [float(rng.random() < 0.05)])
+        model.learn([Observation.of(offer, 0, 0, float(rng.random() < 0.05))])
     assert model.policy.width == (1 + 10) * (1 + 3)
 
 
@@ -44,10 +45,10 @@ def test_many_crosses_do_not_widen_the_policy():
 
 
 def test_a_cross_that_loses_its_column_keeps_evidence_for_its_mean():
-    rng, model, held, lost = np.random.default_rng(0), Model(DEFAULT_POLICY, {}), set(), set()
+    rng, model, held, lost = np.random.default_rng(0), new_model(DEFAULT_POLICY, {}), set(), set()
     for arm, device in rng.integers((40, 3), size=(2_000, 2)).tolist():
         reward = float(rng.random() < (0.7 if arm % 3 == device else 0.1))
-        model.learn([Offer([arm], {"device": f"d{device}"}).pack(0)], [0], [reward])
+        model.learn([Observation.of(Offer([arm], {"device": f"d{device}"}), 0, 0, reward)])
         tail = model.state()["tail"]
         now = set(np.flatnonzero(np.frombuffer(tail["beliefs"], BELIEF)["column"] >= 0).tolist())
         assert (np.frombuffer(tail["history"], HISTORY)["precision"][list(held - now)] > 0).all()

@@ -7,7 +7,8 @@ from benchmarks import features
 from benchmarks.environments import front_ends
 from benchmarks.environments.front_ends import Local, play, share_of_gain
 from denband.features.offer import Candidate, Offer
-from denband.models.hybrid.model import Model
+from denband.models.model import Observation
+from denband.models.registry import model_from_state, new_model
 from denband.policies.registry import DEFAULT_POLICY
 
 
@@ -97,11 +98,11 @@ def test_a_late_arm_is_tried_and_wins():
 
 
 def test_a_change_in_a_bare_ids_rate_is_announced_by_name():
-    rng, model, offer = np.random.default_rng(0), Model(DEFAULT_POLICY, {}), Offer(list("abcd"))
+    rng, model, offer = np.random.default_rng(0), new_model(DEFAULT_POLICY, {}), Offer(list("abcd"))
     for rates in ([0.8, 0.3, 0.2, 0.5], [0.1, 0.3, 0.2, 0.5]):
         assert not model.change_points()
         arms = rng.integers(4, size=600)
-        model.learn([offer.pack(arm) for arm in arms], [0] * len(arms), rng.normal(np.take(rates, arms), 0.1))
-    change = Model.from_state(model.state()).change_points()[0]
+        model.learn([Observation.of(offer, arm, 0, rng.normal(rates[arm], 0.1)) for arm in arms])
+    change = model_from_state(model.state()).change_points()[0]
     assert (change.moved[0].feature, change.moved[0].shift < 0) == ("id=a", True)
-    assert [model.explain(offer, arm).affected for arm in range(2)] == [True, False]
+    assert [each.affected for each in model.explain(offer, [0, 1])] == [True, False]

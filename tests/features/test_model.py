@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from benchmarks.environments.front_ends import Local, devices, play
 from denband.features.offer import Candidate, Offer
 from denband.library.bandit import Bandit
-from denband.models.hybrid.model import Model, Scorer
 from denband.models.hybrid.table import CAPACITY
 from denband.models.hybrid.tail import CORE_WIDTH
+from denband.models.model import Observation
+from denband.models.registry import model_from_state, new_model, scorer_from_state
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from tests.features.support import flattened, objects, offer_of
 
@@ -35,15 +36,16 @@ def mixed_offer(rng):
 def mixed_events(count):
     rng = np.random.default_rng(0)
     arms = [0] * 20 + rng.integers(4, size=count - 20).tolist()
-    packed = [Offer([Candidate("list", rng.normal(size=3).tolist())]).pack(0) for _ in range(20)]
-    packed += [mixed_offer(rng).pack(arm) for arm in arms[20:]]
+    offers = [Offer([Candidate("list", rng.normal(size=3).tolist())]) for _ in range(20)]
+    offers += [mixed_offer(rng) for _ in arms[20:]]
     slots = [0] * 40 + rng.integers(3, size=count - 40).tolist()
-    return packed, slots, (rng.random(count) < 0.2 + 0.15 * np.array(arms)).astype(float).tolist()
+    rewards = (rng.random(count) < 0.2 + 0.15 * np.array(arms)).astype(float).tolist()
+    return list(map(Observation.of, offers, arms, slots, rewards))
 
 
 def trained(policy=DEFAULT_POLICY, count=300):
-    model = Model(policy, {})
-    model.learn(*mixed_events(count))
+    model = new_model(policy, {})
+    model.learn(mixed_events(count))
     return model
 
 
@@ -54,11 +56,11 @@ def digest():
 @pytest.mark.parametrize("policy", POLICY_NAMES)
 def test_batching_and_reloading_change_nothing(policy):
     events = mixed_events(300)
-    whole, pieces = Model(policy, {}), Model(policy, {})
-    expected, predicted = whole.learn(*events), []
+    whole, pieces = new_model(policy, {}), new_model(policy, {})
+    expected, predicted = whole.learn(events), []
     for start in range(0, 300, 7):
-        pieces = Model.from_state(pieces.state())
-        predicted += pieces.learn(*(column[start : start + 7] for column in events)).tolist()
+        pieces = model_from_state(pieces.state())
+        predicted += pieces.learn(events[start : start + 7]).tolist()
     assert predicted == expected.tolist()
     assert flattened(pieces.state()) == flattened(whole.state())
 
@@ -78,11 +80,11 @@ def test_a_scorer_agrees_with_its_model_and_neither_writes(policy):
     scorer, before = model.scorer(), flattened(model.state())
     published = flattened(scorer.state())
     for offer in [mixed_offer(rng) for _ in range(10)]:
-        for copy in (scorer, Scorer.from_state(scorer.state())):
-            np.testing.assert_allclose(copy.score(offer), model.score(offer), rtol=1e-3, atol=1e-4)
-        msgspec.json.encode(model.explain(offer, 1))
+        for copy in (scorer, scorer_from_state(scorer.state())):
+            np.testing.assert_allclose(copy.score(offer), model.view().score(offer), rtol=1e-3, atol=1e-4)
+        msgspec.json.encode(model.explain(offer, [1]))
     assert flattened(model.state()) == before
-    model.learn(*mixed_events(50))
+    model.learn(mixed_events(50))
     assert flattened(scorer.state()) == published
 
 
@@ -91,50 +93,54 @@ def test_scoring_and_learning_see_the_same_arm():
     candidates = [Candidate("list", [0.1, 0.2, -1]), Candidate("tagged", {"tags": ["a", "t1"], "sale": True}), "bare1"]
     candidates.append(Candidate("object1", {"price": 930, "text": rng.normal(size=40).tolist()}))
     offer = Offer(candidates, {"device": "d0", "age": 31, "taste": rng.normal(size=40).tolist()})
-    for arm, mean in enumerate(model.score(offer)[1]):
-        assert Model.from_state(model.state()).learn([offer.pack(arm)], [0], [1.0])[0] == pytest.approx(mean, abs=1e-5)
+    for arm, mean in enumerate(model.view().score(offer)[1]):
+        assert model_from_state(model.state()).learn([Observation.of(offer, arm, 0, 1.0)])[0] == pytest.approx(
+            mean, abs=1e-5
+        )
 
 
 @pytest.mark.parametrize("policy", POLICY_NAMES)
 def test_a_new_model_ties_all_arms(policy):
-    scorer = Scorer.from_state(Model(policy, {}).scorer().state())
+    scorer = scorer_from_state(new_model(policy, {}).scorer().state())
     assert len(set(scorer.score(mixed_offer(np.random.default_rng(0)))[0])) == 1
 
 
 @pytest.mark.parametrize("policy", ["denband-auto", "denband-lcb", "linucb"])
 def test_plain_lists_give_the_results_of_a_bandit(policy):
-    rng, model, bandit = np.random.default_rng(0), Model(policy, {}), Bandit(policy)
+    rng, model, bandit = np.random.default_rng(0), new_model(policy, {}), Bandit(policy)
     for turn in range(100):
         rows = rng.normal(size=(4, 6)).astype(np.float32).astype(float)
         offer, reward = offer_of(*rows.tolist()), rows[turn % 4, 0]
-        model.learn([offer.pack(turn % 4)], [0], [reward])
+        model.learn([Observation.of(offer, turn % 4, 0, reward)])
         bandit.learn(rows[turn % 4], reward)
         means, widths = bandit.score(rows)
-        np.testing.assert_array_equal(model.score(offer), (means + widths, means))
+        np.testing.assert_array_equal(model.view().score(offer), (means + widths, means))
     assert model.state()["tail"] is None
 
 
 def test_a_list_of_another_length_is_learned_apart():
-    model, short, long = Model(DEFAULT_POLICY, {}), offer_of([1, 0]), offer_of([1, 0, 0], [0, 1, 0])
-    model.learn([short.pack(0), long.pack(0), long.pack(1)] * 60, [0] * 180, [1.0, 0.0, 1.0] * 60)
-    np.testing.assert_allclose([*model.score(short)[1], *model.score(long)[1]], [1, 0, 1], atol=0.15)
+    model, short, long = new_model(DEFAULT_POLICY, {}), offer_of([1, 0]), offer_of([1, 0, 0], [0, 1, 0])
+    model.learn(
+        [Observation.of(short, 0, 0, 1.0), Observation.of(long, 0, 0, 0.0), Observation.of(long, 1, 0, 1.0)] * 60
+    )
+    np.testing.assert_allclose([*model.view().score(short)[1], *model.view().score(long)[1]], [1, 0, 1], atol=0.15)
 
 
 def test_the_order_of_candidates_changes_nothing():
     model = trained()
     candidates = [Candidate(f"object{arm}", {"brand": f"b{arm}", "price": 850 + 9 * arm}) for arm in range(12)]
     candidates += ["bare1", Candidate("list", [1, 2, 3])]
-    forward, backward = (model.score(Offer(order, {"device": "d1"})) for order in (candidates, candidates[::-1]))
+    forward, backward = (model.view().score(Offer(order, {"device": "d1"})) for order in (candidates, candidates[::-1]))
     np.testing.assert_allclose(forward, np.flip(backward, 1), rtol=1e-11)
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @given(objects, objects, objects)
 def test_any_valid_request_can_be_learned_scored_and_explained(first, second, context):
-    model, offer = Model(DEFAULT_POLICY, {}), offer_of(first, second, context=context)
-    model.learn([offer.pack(0), offer.pack(1)] * 20, [0, 0, 0, 1] * 10, [1.0, 0.0] * 20)
-    assert np.isfinite(model.score(offer)).all()
-    explanation = model.explain(offer, 0)
+    model, offer = new_model(DEFAULT_POLICY, {}), offer_of(first, second, context=context)
+    model.learn([Observation.of(offer, arm, slot, 1.0 - arm) for arm, slot in [(0, 0), (1, 0), (0, 0), (1, 1)] * 10])
+    assert np.isfinite(model.view().score(offer)).all()
+    explanation = model.explain(offer, [0])[0]
     assert all(np.isfinite(feature.contribution) for feature in explanation.features)
 
 
@@ -142,21 +148,21 @@ def test_an_explanation_names_what_decides():
     agent = Local(0)
     play(agent, devices(0), 1_000, 0)
     offer = Offer(list("abcd"), {"device": "tablet"})
-    explanation = agent.model.explain(offer, 1)
+    explanation = agent.model.explain(offer, [1])[0]
     names = [feature.feature for feature in explanation.features if feature.feature != "constant"]
     assert names[0] == "id=b × context.device=tablet"
     total = sum(feature.contribution for feature in explanation.features)
-    assert total == pytest.approx(agent.model.score(offer)[1][1], abs=1e-3)
+    assert total == pytest.approx(agent.model.view().score(offer)[1][1], abs=1e-3)
     assert explanation.experts
     assert not explanation.affected
 
 
 def test_every_kind_of_feature_has_its_name():
     features = {"z": None, "on": True, "size": {"cm": 3}, "tags": ["x", "x"], "v": [1]}
-    model, offer = Model("linucb", {}), offer_of(features)
-    model.learn([offer.pack(0)], [0], [1.0])
+    model, offer = new_model("linucb", {}), offer_of(features)
+    model.learn([Observation.of(offer, 0, 0, 1.0)])
     expected = ["id=arm0", "features.on=true", "features.size.cm", "features.tags=x", "features.v[0]", "constant"]
-    assert {feature.feature for feature in model.explain(offer, 0).features} == set(expected)
+    assert {feature.feature for feature in model.explain(offer, [0])[0].features} == set(expected)
 
 
 def test_a_visit_id_does_not_grow_memory():
@@ -169,13 +175,13 @@ def test_a_visit_id_does_not_grow_memory():
 
 
 def test_a_flood_of_new_arms_fills_a_bounded_table_and_spares_real_features():
-    model, context = Model("linucb", {}), {f"flag{index}": True for index in range(30)}
+    model, context = new_model("linucb", {}), {f"flag{index}": True for index in range(30)}
     steady = Offer([Candidate("steady", {"kind": "good"})], context)
     for turn in range(3 * CAPACITY // 2 // len(context)):
-        model.learn([Offer([f"once{turn}"], context).pack(0), steady.pack(0)], [0, 0], [0.0, 1.0])
+        model.learn([Observation.of(Offer([f"once{turn}"], context), 0, 0, 0.0), Observation.of(steady, 0, 0, 1.0)])
     assert model.policy.width <= CORE_WIDTH
     assert model.nbytes < 100 * CAPACITY
-    means = model.score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
+    means = model.view().score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
     np.testing.assert_allclose(means, [1, 0], atol=0.1)
 
 

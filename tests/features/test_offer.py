@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from denband.errors import InvalidInputError
 from denband.features.memo import Memo
-from denband.features.offer import Candidate, Item, Offer, unfeatured_ids, unpack
+from denband.features.offer import Candidate, Item, Offer, unfeatured_ids
+from denband.features.stored import stored_size
 from denband.features.vectors import matrix_of
 from denband.limits import CANDIDATES, FEATURES, LIST_LENGTH, NESTING
-from tests.features.support import decoded, numbers, objects, offer_of
+from tests.features.support import decoded, numbers, objects, offer_of, sent_again
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
@@ -130,15 +131,15 @@ def test_the_spelling_and_route_of_an_object_change_nothing(features, context, e
         Offer([Candidate("a", dict(reversed(features.items())))], dict(reversed(context.items()))),
         Offer(["a"], context, {"a": Item.of(features, "item")}),
     ]
-    assert len({offer.pack(0) for offer in offers}) == 1
+    assert len({msgspec.msgpack.encode((offer.stored_features(0), offer.stored_context)) for offer in offers}) == 1
     assert len({np.sort(offer.terms()[0]).tobytes() for offer in offers}) == 1
 
 
 @seeded
 @given(st.text(max_size=256), st.none() | objects | st.lists(numbers, min_size=1), objects)
-def test_what_is_unpacked_can_be_sent_again(arm, features, context):
+def test_what_is_stored_can_be_sent_again(arm, features, context):
     offer = Offer([Candidate(arm, features)], context)
-    again, features, context = json.loads(json.dumps(unpack(offer.pack(0))))
+    again, features, context = json.loads(json.dumps(sent_again(offer, 0)))
     repeat = Offer(decoded([{"id": again, "features": features}]), context)
     for first, second in zip(offer.terms(), repeat.terms(), strict=True):
         np.testing.assert_array_equal(first, second)
@@ -171,7 +172,7 @@ def test_registered_features_stand_in_for_those_left_out():
     with pytest.raises(KeyError):
         Offer(candidates, None, items)
     offer = Offer(candidates, None, items | {"e": None})
-    assert [unpack(offer.pack(index))[1] for index in range(5)] == [[1, 2], None, {"x": 1}, [5, 6], None]
+    assert [sent_again(offer, index)[1] for index in range(5)] == [[1, 2], None, {"x": 1}, [5, 6], None]
     assert offer.list_length == 2
 
 
@@ -183,8 +184,8 @@ def test_a_short_request_cannot_call_up_unbounded_features():
 
 def test_long_lists_are_stored_in_four_bytes_a_number():
     embedding = np.random.default_rng(0).normal(size=768).tolist()
-    assert len(offer_of(embedding).pack(0)) < 4 * 768 + 20
-    assert len(offer_of({"text": embedding}, context={"user": embedding}).pack(0)) < 8 * 768 + 50
+    assert stored_size(offer_of(embedding).stored_features(0)) == 4 * 768
+    assert stored_size(offer_of([1], context={"user": embedding}).stored_context) < 4 * 768 + 20
 
 
 def test_the_schema_describes_features():

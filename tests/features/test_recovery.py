@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from denband.features.offer import Offer
-from denband.models.hybrid.model import Model
+from denband.models.model import Observation
+from denband.models.registry import model_from_state, new_model
 from tests.features.support import decoded, flattened, offer_of
 
 RATES = (0.2, 0.5, 0.1)
@@ -18,9 +19,9 @@ def play(model, offer, rounds, chance, rates=RATES):
     """Returns how often the best arm was chosen."""
     best = 0
     for _ in range(rounds):
-        scores = model.score(offer)[0]
+        scores = model.view().score(offer)[0]
         arm = chance.choice(np.flatnonzero(scores == scores.max()).tolist())
-        model.learn([offer.pack(arm)], [0], [float(chance.random() < rates[arm])])
+        model.learn([Observation.of(offer, arm, 0, float(chance.random() < rates[arm]))])
         best += arm == BEST
     return best
 
@@ -31,25 +32,25 @@ def play(model, offer, rounds, chance, rates=RATES):
 def test_an_early_stray_reward_does_no_lasting_harm(policy, stray, after):
     offer = OFFERS["ids"]
     for seed in range(5):
-        model, chance = Model(policy, {}), random.Random(seed)
+        model, chance = new_model(policy, {}), random.Random(seed)
         play(model, offer, after, chance)
-        model.learn([offer.pack(WORST)], [0], [stray])
+        model.learn([Observation.of(offer, WORST, 0, stray)])
         play(model, offer, 500, chance)
         assert play(model, offer, 100, chance) > 70
 
 
 def test_rewards_that_stay_huge_are_learned():
-    model, offer = Model("denband-auto", {}), OFFERS["ids"]
+    model, offer = new_model("denband-auto", {}), OFFERS["ids"]
     play(model, offer, 10, random.Random(0))
     for _ in range(100):
-        model.learn([offer.pack(arm) for arm in range(3)], [0, 0, 0], [0.0, 0.0, 1e6])
-    assert model.score(offer)[1] == pytest.approx([0, 0, 1e6], abs=1e5)
+        model.learn([Observation.of(offer, arm, 0, reward) for arm, reward in enumerate([0.0, 0.0, 1e6])])
+    assert model.view().score(offer)[1] == pytest.approx([0, 0, 1e6], abs=1e5)
 
 
 def test_a_stray_reward_is_unlearned_alike_after_a_reload():
-    model, offer = Model("denband-auto", {}), OFFERS["ids"]
-    model.learn([offer.pack(WORST)], [0], [1e6])
-    reloaded = Model.from_state(model.state())
+    model, offer = new_model("denband-auto", {}), OFFERS["ids"]
+    model.learn([Observation.of(offer, WORST, 0, 1e6)])
+    reloaded = model_from_state(model.state())
     for copy in (model, reloaded):
         play(copy, offer, 100, random.Random(0))
     assert flattened(reloaded.state()) == flattened(model.state())
@@ -59,7 +60,7 @@ def test_a_stray_reward_is_unlearned_alike_after_a_reload():
 def test_the_earlier_expert_returns_with_the_feed(arms):
     offer = OFFERS[arms]
     for seed in range(15):
-        model, chance = Model("denband-auto", {}), random.Random(seed)
+        model, chance = new_model("denband-auto", {}), random.Random(seed)
         play(model, offer, 400, chance)
         play(model, offer, 1_000, chance, rates=(0, 0, 0))
         assert play(model, offer, 100, chance) > 80
@@ -69,7 +70,7 @@ def test_the_earlier_expert_returns_with_the_feed(arms):
 def test_tastes_that_changed_during_an_outage_are_learned(arms):
     offer, favoured = OFFERS[arms], []
     for seed in range(5):
-        model, chance = Model("denband-auto", {}), random.Random(seed)
+        model, chance = new_model("denband-auto", {}), random.Random(seed)
         play(model, offer, 400, chance, rates=(0.5, 0.2, 0.1))
         play(model, offer, 1_000, chance, rates=(0, 0, 0))
         play(model, offer, 500, chance, rates=(0.05, 0.5, 0.05))

@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from denband.answers import Problem
 from denband.errors import (
+    ConflictError,
     DenbandError,
     InvalidInputError,
     NotFoundError,
@@ -19,6 +20,7 @@ LONGEST_DETAIL = 1_000
 _STATUSES = {
     InvalidInputError: 422,
     NotFoundError: 404,
+    ConflictError: 409,
     WindowClosedError: 410,
     UnavailableError: 503,
     UnreadableStateError: 409,

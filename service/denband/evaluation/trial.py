@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from denband.evaluation.tally import Tally
 from denband.logs.log import Event
-from denband.models.hybrid.model import Model, Scorer, Shift
+from denband.models.explanations import Shift
+from denband.models.model import Model, Observation, Scorer
+from denband.models.registry import new_model
 from denband.policies.policy import MOST_CHANGE_POINTS, Parameters
 from denband.selection.ranking import Ranking
 from denband.selection.shadow import route
@@ -35,14 +37,14 @@ class Trial:
         self.tallies: dict[str, Tally] = defaultdict(Tally)
         self.changes = 0
         self.change_points: deque[FoundChange] = deque(maxlen=MOST_CHANGE_POINTS)
-        self._models: dict[str, Model] = defaultdict(lambda: Model(policy, parameters))
+        self._models: dict[str, Model] = defaultdict(lambda: new_model(policy, parameters))
         self._rng = Random(seed)
 
     def run(self, group: str, events: list[Event]) -> None:
         """Go on with a group's next decisions."""
         model = self._models[group]
         while events:
-            size = min(_LARGEST_BATCH, 1 + model.policy.learned // _BATCHES_SO_FAR)
+            size = min(_LARGEST_BATCH, 1 + model.learned // _BATCHES_SO_FAR)
             batch, events = events[:size], events[size:]
             if whole := [event for event in batch if not event.partial]:
                 self._score(model.scorer(), whole, self.tallies[group])
@@ -67,17 +69,17 @@ class Trial:
 
     def _learn(self, model: Model, events: list[Event]) -> None:
         lessons = [
-            (event.offer.pack(event.shown[place]), event.first_slot + place, reward, event)
+            (Observation.of(event.offer, event.shown[place], event.first_slot + place, reward), event)
             for event in events
             for place, reward in enumerate(event.rewards)
             if reward is not None
         ]
         if not lessons:
             return
-        packed, slots, rewards, sources = zip(*lessons, strict=True)
-        learned, announced = model.policy.learned, model.policy.changes
-        model.learn(packed, slots, rewards)
-        if new := model.policy.changes - announced:
+        observations, sources = zip(*lessons, strict=True)
+        learned, announced = model.learned, model.changes
+        model.learn(observations)
+        if new := model.changes - announced:
             self.changes += new
             for change in model.change_points()[-new:]:
                 event = sources[max(change.detected_at - learned - 1, 0)]

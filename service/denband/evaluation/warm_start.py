@@ -5,11 +5,11 @@ from typing import Any
 
 from denband import limits
 from denband.errors import DenbandError
-from denband.features.offer import unpack
+from denband.features.stored import stored_size, to_json_values
 from denband.logs.log import Log
 
 # A stored number takes 4 bytes, and up to 24 as JSON.
-_PACKED_BYTES = limits.BODY_BYTES // 16
+_STORED_BYTES = limits.BODY_BYTES // 16
 _DECISIONS = limits.BATCH // 4
 
 
@@ -27,20 +27,24 @@ def teach(log: Log, send: Callable[[list[dict[str, Any]]], object], progress: Ca
 def history(log: Log) -> Iterator[list[dict[str, Any]]]:
     batch, size = [], 0
     for event in log:
-        packed = [event.offer.pack(arm) for arm in event.shown]
-        arms = list(map(unpack, packed))
+        offer = event.offer
+        shown = {offer.ids[index]: offer.stored_features(index) for index in event.shown}
         # A slot is given by its place in the list, so the slots above are filled with arms that teach nothing.
-        above = [arm for place, arm in enumerate(event.offer.ids) if place not in event.shown][: event.first_slot]
+        above = [arm for place, arm in enumerate(offer.ids) if place not in event.shown][: event.first_slot]
         batch.append(
             {
                 "group": event.group,
-                "candidates": [*above, *({"id": arm, "features": features} for arm, features, _ in arms)],
-                "context": arms[0][2],
+                "candidates": [
+                    *above,
+                    *({"id": arm, "features": to_json_values(features)} for arm, features in shown.items()),
+                ],
+                "context": to_json_values(offer.stored_context),
                 "rewards": [None] * event.first_slot + event.rewards,
             }
         )
-        size += sum(map(len, packed)) + sum(map(len, above)) + len(event.group)
-        if len(batch) == _DECISIONS or size >= _PACKED_BYTES:
+        size += sum(map(stored_size, [offer.stored_context, *shown.values()]))
+        size += sum(map(len, [event.group, *above, *shown]))
+        if len(batch) == _DECISIONS or size >= _STORED_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

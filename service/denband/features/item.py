@@ -9,7 +9,7 @@ import numpy as np
 from denband.errors import InvalidInputError
 from denband.features.memo import Memo
 from denband.features.objects import TOO_DEEP, read_object
-from denband.features.packing import Kept, kept
+from denband.features.stored import StoredFeatures, stored_object, stored_size
 from denband.features.terms import OBJECT, PLAIN_LIST, opening
 from denband.features.vectors import OUT_OF_RANGE, stored_vector
 
@@ -24,7 +24,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     numbers: bytes = b""
     # The numbers again if they are a plain list, and otherwise empty.
     vector: bytes = b""
-    kept: Kept | msgspec.Raw = None
+    stored: StoredFeatures = None
 
     @staticmethod
     def of(features: Any, field: str) -> "Item":
@@ -39,7 +39,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def nbytes(self) -> int:
-        stored = 0 if self.vector else len(self.kept or "")
+        stored = 0 if self.vector else stored_size(self.stored)
         return _OVERHEAD_BYTES + len(self.terms) + len(self.numbers) + stored
 
 
@@ -64,7 +64,7 @@ def _object_item(features: Any) -> Item:
         raise InvalidInputError("", "must be an object")
     try:
         terms, numbers = read_object(features)
-        return Item(terms, numbers, b"", kept(features, len(numbers)))
+        return Item(terms, numbers, b"", stored_object(features, len(numbers)))
     except (TypeError, UnicodeEncodeError, RecursionError):
         raise InvalidInputError("", "must hold only JSON values, with names and text in valid Unicode") from None
 

@@ -11,13 +11,13 @@ from msgspec import Meta, Raw, Struct
 from denband.errors import InvalidInputError
 from denband.features.item import BARE, Item, object_items
 from denband.features.keys import Keys, identities
-from denband.features.packing import pack, unpack
+from denband.features.stored import StoredFeatures
 from denband.features.terms import PLAIN_LIST, Numbers, Terms, joined, opening
 from denband.features.vectors import STORED, WIDEST_PLAIN, matrix_of, stacked
 from denband.limits import BODY_BYTES, CANDIDATES, FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH
 from denband.policies.policy import Floats
 
-__all__ = ["Candidate", "Item", "Offer", "unfeatured_ids", "unpack"]
+__all__ = ["Candidate", "Item", "Offer", "unfeatured_ids"]
 
 _TOO_MANY_DIGITS = 10 ** (NAME_LENGTH - 1)
 _MOST_ENCODED_BYTES = 2 * BODY_BYTES
@@ -96,11 +96,14 @@ class Offer:
         whole.matrix = np.concatenate([offer.matrix for offer in offers])
         return whole
 
-    def pack(self, index: int) -> bytes:
-        """All that the learner needs to know about one arm."""
+    @property
+    def stored_context(self) -> StoredFeatures:
+        return self._context.stored
+
+    def stored_features(self, index: int) -> StoredFeatures:
         if self._items or self.matrix is None:
-            return pack((self.ids[index], self._items[index].kept, self._context.kept))
-        return pack((self.ids[index], self.matrix[index].astype(STORED).tobytes(), self._context.kept))
+            return self._items[index].stored
+        return self.matrix[index : index + 1].astype(STORED).tobytes()
 
     def terms(self) -> tuple[Terms, Numbers, Keys]:
         """The context's terms and then each arm's, the numbers of their lists, and the keys of the ids."""

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import json
 
 from denband.features.offer import Candidate, Offer
-from denband.models.hybrid.model import Model, Scorer
+from denband.models.model import Observation
+from denband.models.registry import new_model, scorer_from_state
 from denband.policies.registry import POLICY_NAMES
 from denband.selection.ranking import Ranking
 from denband.store import codec
@@ -20,11 +21,11 @@ _ROUNDS = 80
 
 def warm_up() -> None:
     for policy, (candidates, context) in product(POLICY_NAMES, _REQUESTS):
-        offer, model = Offer(json.decode(candidates, type=list[Candidate]), context), Model(policy, {})
+        offer, model = Offer(json.decode(candidates, type=list[Candidate]), context), new_model(policy, {})
         shown = [turn % 2 for turn in range(_ROUNDS)]
-        model.learn([offer.pack(arm) for arm in shown], [0] * _ROUNDS, [float(arm) for arm in shown])
-        model.learn([offer.pack(0)], [1], [0.0])
-        model.policy.experts()
-        model.explain(offer, 0)
+        model.learn([Observation.of(offer, arm, 0, float(arm)) for arm in shown])
+        model.learn([Observation.of(offer, 0, 1, 0.0)])
+        model.experts()
+        model.explain(offer, [0])
         Ranking(0 * model.scorer().score(offer)[0]).tied(0)
-        Scorer.from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)
+        scorer_from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)

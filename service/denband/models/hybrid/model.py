@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from denband.features.offer import Offer
-from denband.features.packing import Stored, read
 from denband.features.vectors import WIDEST_PLAIN, stacked
 from denband.models.explanations import (
     MOST_CONTRIBUTIONS,
@@ -15,17 +14,15 @@ from denband.models.explanations import (
     Contribution,
     Explanation,
     Shift,
-    weightiest,
-    weightiest_in_tail,
 )
 from denband.models.hybrid.columns import Columns
+from denband.models.hybrid.contributions import weightiest, weightiest_in_tail
 from denband.models.hybrid.positions import Positions
-from denband.models.hybrid.scorer import Scorer, identifying_rows, policy_class
+from denband.models.hybrid.scorer import HybridScorer, identifying_rows, policy_class
 from denband.models.hybrid.shown import Shown
 from denband.models.hybrid.tail import BLANK, Lookup, Tail
-from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Policy, Ranker, State
-
-__all__ = ["Change", "Contribution", "Explanation", "Model", "Scorer", "Shift"]
+from denband.models.model import Observation
+from denband.policies.policy import MOST_CHANGE_POINTS, Expert, Floats, Policy, Ranker, State
 
 _NO_COLUMNS = Columns()
 # For `nbytes`: about how many matrices are kept by a policy that does not say.
@@ -35,45 +32,61 @@ _OVERHEAD_BYTES = 4_000
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 
 
-class Model:
+class HybridModel:
     """Its state depends on the sequence of rewards alone, however they are batched, saved and loaded."""
 
     def __init__(self, policy: str, parameters: dict[str, float]) -> None:
         self._begin(policy_class(policy)(0, **parameters))
 
     @property
+    def name(self) -> str:
+        return self.policy.name
+
+    @property
+    def learned(self) -> int:
+        return self.policy.learned
+
+    @property
+    def changes(self) -> int:
+        return self.policy.changes
+
+    @property
     def nbytes(self) -> int:
         policy = getattr(self.policy, "nbytes", 0) or 8 * _MATRICES * self._columns.width**2
         return _OVERHEAD_BYTES + policy + (self._tail.nbytes if self._tail else 0) + _CHANGE_BYTES * len(self._changes)
 
-    def learn(self, packed: Sequence[bytes], slots: Sequence[int], rewards: Sequence[float]) -> Floats:
-        """Learn arms that were shown, in order. Returns what was predicted for each just before."""
-        arms = list(map(read, packed))
-        rows = self._plain_rows(arms, slots) if arms else None
+    def experts(self) -> list[Expert]:
+        return self.policy.experts()
+
+    def learn(self, observations: Sequence[Observation]) -> Floats:
+        rows = self._plain_rows(observations) if observations else None
         if rows is None:
-            return np.array([self._learn_one(*event) for event in zip(arms, slots, map(float, rewards), strict=True)])
-        predictions = self.policy.learn(rows, np.array(rewards, np.float64))
+            return np.array([self._learn_one(observation) for observation in observations])
+        predictions = self.policy.learn(rows, np.array([each.reward for each in observations], np.float64))
         self._note_changes()
         return predictions
 
-    def score(self, offer: Offer) -> tuple[Floats, Floats]:
-        return self._view().score(offer)
+    def view(self) -> HybridScorer:
+        return self._scorer(self.policy, self._tail.lookup() if self._tail else BLANK)
 
-    def scorer(self) -> Scorer:
+    def scorer(self) -> HybridScorer:
         return self._scorer(self.policy.ranker(), self._tail.snapshot() if self._tail else BLANK)
 
     def change_points(self) -> list[Change]:
         return list(self._changes)
 
-    def explain(self, offer: Offer, index: int) -> Explanation:
+    def explain(self, offer: Offer, indices: Sequence[int]) -> list[Explanation]:
         if not self.policy.learned:
-            return Explanation([], [], affected=False)
-        view = self._view()
-        rows, moments = view.encode(offer)
-        row, offset = rows[index], 0.0 if moments is None else float(moments[0, index])
-        audits = [msgspec.structs.replace(audit, mean=audit.mean + offset) for audit in self.policy.audit(row)]
-        features = self._contributions(row, offer.pack(index)) if self.policy.contextual else []
-        return Explanation(audits, features, self.policy.affected(row))
+            return [Explanation([], [], affected=False) for _ in indices]
+        rows, moments = self.view().encode(offer)
+        explanations = []
+        for index in indices:
+            row, offset = rows[index], 0.0 if moments is None else float(moments[0, index])
+            audits = [msgspec.structs.replace(audit, mean=audit.mean + offset) for audit in self.policy.audit(row)]
+            shown = Shown(offer.ids[index], offer.stored_features(index), offer.stored_context)
+            features = self._contributions(row, shown) if self.policy.contextual else []
+            explanations.append(Explanation(audits, features, self.policy.affected(row)))
+        return explanations
 
     def state(self) -> State:
         return {
@@ -106,33 +119,35 @@ class Model:
         self._announced = policy.changes
         self._tail: Tail | None = None
 
-    def _view(self) -> Scorer:
-        return self._scorer(self.policy, self._tail.lookup() if self._tail else BLANK)
-
-    def _scorer(self, ranker: Ranker, tail: Lookup) -> Scorer:
+    def _scorer(self, ranker: Ranker, tail: Lookup) -> HybridScorer:
         policy = self.policy
         bias = self._positions.bias(policy, self._blank()) if self._positions else None
-        return Scorer(policy.name, ranker if policy.learned else None, policy.contextual, self._columns, tail, bias)
+        return HybridScorer(
+            policy.name, ranker if policy.learned else None, policy.contextual, self._columns, tail, bias
+        )
 
-    def _plain_rows(self, arms: list[Stored], slots: Sequence[int]) -> Floats | None:
+    def _plain_rows(self, arms: Sequence[Observation]) -> Floats | None:
         """The whole batch as rows, if the policy alone can learn it."""
         if not self.policy.contextual:
             if not self._columns.width:
                 self.policy.grow(1)
                 self._name(0, "id")
-            return identifying_rows([arm for arm, _, _ in arms])
-        self._make_room_for_list(arms[0][1])
+            return identifying_rows([each.arm for each in arms])
+        self._make_room_for_list(arms[0].features)
         size = 4 * self._columns.list_length
         vectors = [
-            vector for _, vector, context in arms if type(vector) is bytes and len(vector) == size and not context
+            each.features
+            for each in arms
+            if type(each.features) is bytes and len(each.features) == size and not (each.context or each.slot)
         ]
-        if len(vectors) < len(arms) or any(slots) or self._tail:
+        if len(vectors) < len(arms) or self._tail:
             return None
         matrix = stacked(vectors)
         return self._columns.rows(len(arms), matrix)[0] if self._names else matrix
 
-    def _learn_one(self, stored: Stored, slot: int, reward: float) -> float:
-        _, features, context = stored
+    def _learn_one(self, observation: Observation) -> float:
+        features, context = observation.features, observation.context
+        slot, reward = observation.slot, float(observation.reward)
         self._make_room_for_list(features)
         if slot:
             self._positions = self._positions or Positions()
@@ -142,7 +157,7 @@ class Model:
             predicted = self._teach(self._columns.rows(1, stacked([features]))[0], 0.0, slot, reward)[0]
             self._note_changes()
             return predicted
-        return self._learn_crosses(Shown(stored), slot, reward)
+        return self._learn_crosses(Shown(observation.arm, features, context), slot, reward)
 
     def _learn_crosses(self, shown: Shown, slot: int, reward: float) -> float:
         if self._tail is None:
@@ -203,13 +218,12 @@ class Model:
         if self._tail:
             self._tail.forget()
 
-    def _contributions(self, row: Floats, packed: bytes) -> list[Contribution]:
+    def _contributions(self, row: Floats, shown: Shown) -> list[Contribution]:
         blank = self._blank()
         found = weightiest((row - blank) * self.policy.weights()[0], lambda columns: map(self._name_of, columns))
         # A policy may have an intercept of its own, so the constant is read from a blank row's score.
         if constant := self.policy.score(blank[None])[0].item():
             found.append(Contribution("constant", constant))
         if self._tail:
-            shown = Shown(read(packed))
             found += weightiest_in_tail(shown, self._tail.lookup(), self._columns.rows(1, shown.matrix)[1])
         return sorted(found, key=lambda feature: -abs(feature.contribution))[:MOST_CONTRIBUTIONS]

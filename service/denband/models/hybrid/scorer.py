@@ -20,7 +20,7 @@ from denband.policies.registry import policy_named
 _OVERHEAD_BYTES = 1_000
 
 
-class Scorer(Struct, frozen=True, gc=False):
+class HybridScorer(Struct, frozen=True, gc=False):
     policy: str
     # None until something has been learned.
     ranker: Ranker | None

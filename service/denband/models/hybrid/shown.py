@@ -6,7 +6,7 @@ from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.item import Item, object_items
 from denband.features.keys import identities
 from denband.features.objects import term_names
-from denband.features.packing import Kept, Stored, values_of
+from denband.features.stored import StoredFeatures, to_json_values
 from denband.features.terms import LIST, PLAIN_LIST, joined, opening
 from denband.features.vectors import stacked
 from denband.models.hybrid.factors import part_name
@@ -15,8 +15,8 @@ from denband.models.hybrid.factors import part_name
 class Shown:
     __slots__ = ("_stored", "bare", "ids", "matrix", "numbers", "terms")
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored = arm, features, context = stored
+    def __init__(self, arm: str, features: StoredFeatures, context: StoredFeatures) -> None:
+        self._stored = arm, features, context
         self.bare = features is None
         self.ids = identities((arm,))
         try:
@@ -28,11 +28,11 @@ class Shown:
 
     def names(self, crosses: np.ndarray) -> list[str]:
         arm, features, context = self._stored
-        names = ["", *term_names(values_of(context) or {}, "context")]
+        names = ["", *term_names(to_json_values(context) or {}, "context")]
         if isinstance(features, bytes):
             names.append("features")
         else:
-            names += f"id={arm}", *term_names(values_of(features) or {}, "features")
+            names += f"id={arm}", *term_names(to_json_values(features) or {}, "features")
 
         def factor_name(term: int, part: int) -> str:
             if part < 0:
@@ -44,7 +44,7 @@ class Shown:
         return [" × ".join(filter(None, pair)) or "constant" for pair in pairs]
 
 
-def _reopened(stored: Kept) -> Item:
+def _reopened(stored: StoredFeatures) -> Item:
     if isinstance(stored, bytes):
         return Item(opening(PLAIN_LIST, len(stored) // 4), stored)
-    return object_items[stored] if isinstance(stored, str) else Item.of(values_of(stored), "")
+    return object_items[stored] if isinstance(stored, str) else Item.of(to_json_values(stored), "")

@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec import msgpack
+
 from denband.errors import UnreadableStateError
-from denband.features.offer import unpack
+from denband.features.stored import to_json_values
 from denband.serving.state import decision_ids, log
 from denband.serving.state.keys import keys_named
 from denband.serving.state.records import Ledger, Settled, Summary, key_time
@@ -37,15 +39,15 @@ def _decision_id(salt: bytes, group: bytes, settled: Settled) -> str:
 
 def _row(summary: Summary, settled: Settled, decision_id: str) -> dict[str, Any]:
     decision = settled.decision
-    unpacked = [unpack(packed) for packed in decision.packed + (decision.others or [])]
+    unpacked = [msgpack.decode(packed) for packed in decision.packed + (decision.others or [])]
     row: dict[str, Any] = {
         "time": datetime.fromtimestamp(key_time(settled.key), UTC),
         "placement": summary.placement,
         "group": summary.group,
         "decision_id": decision_id,
         "mode": decision.mode,
-        "candidates": [{"id": arm, "features": features} for arm, features, _ in unpacked],
-        "context": unpacked[0][2],
+        "candidates": [{"id": arm, "features": to_json_values(features)} for arm, features, _ in unpacked],
+        "context": to_json_values(unpacked[0][2]),
     }
     if len(decision.arms) == 1:
         row["logged"] = {"arm": decision.arms[0], "probability": decision.probabilities[0]}

@@ -1,17 +1,14 @@
 """/recommend: rank the candidates, choose what to show, and record the decision."""
 
 import time
-from hashlib import blake2b
 from random import Random
 
-from msgspec import structs, to_builtins
+from msgspec import structs
 
-from denband.answers import Ranked, Recommendation
+from denband.answers import Recommendation
 from denband.errors import InvalidInputError, NotFoundError, UnavailableError, UnreadableStateError
 from denband.features.offer import Offer, unfeatured_ids
-from denband.models.hybrid.model import Scorer
-from denband.selection.ranking import Ranking
-from denband.selection.shadow import route
+from denband.serving.decide.choosing import choose, explain
 from denband.serving.events import Events
 from denband.serving.requests import Recommend
 from denband.serving.state import decision_ids
@@ -26,8 +23,6 @@ from denband.serving.train.learner import Learner
 from denband.store import codec
 from denband.store.interface import Store
 from denband.store.operations import add, require_value
-
-SHORTEST_RANKING = 10
 
 
 class Decider:
@@ -65,8 +60,13 @@ class Decider:
             ):
                 copy, reachable = await self._open(request, keys, offer, reachable)
                 placement = self._placements.by_id.get(keys.placement, UNKNOWN)
-            answer, decision = self._choose(
-                request, offer, (copy and copy.scorer) or self._groups.blank, placement.settings
+            answer, decision = choose(
+                request,
+                offer,
+                (copy and copy.scorer) or self._groups.blank,
+                placement.settings,
+                self._placements.salt,
+                self._rng,
             )
             if request.explain and reachable:
                 await self._explain(keys, offer, answer)
@@ -97,44 +97,6 @@ class Decider:
         self._events[answer.mode if answer.recorded else "unrecorded", keys.placement] += 1
         return answer
 
-    def _choose(
-        self, request: Recommend, offer: Offer, scorer: Scorer, settings: Settings
-    ) -> tuple[Recommendation, Decision]:
-        ids, logged, rng = offer.ids, request.logged, self._rng
-        count = request.count or (logged.count if logged else 1)
-        scores, means = scorer.score(offer)
-        ranking = Ranking(scores, settings.epsilon)
-        top = ranking.top(max(SHORTEST_RANKING, count), rng)
-        probabilities: list[float | None]
-        if logged is None:
-            shown, mode, evidence = ranking.explore(top[:count], rng), "live", None
-            probabilities = [ranking.probability(arm, slot) for slot, arm in enumerate(shown)]
-        else:
-            routed = route(
-                logged,
-                ids,
-                ranking,
-                top[:count],
-                lambda slot: scorer.expected(means, slot),
-                rollout=settings.rollout,
-                exploration=settings.shadow_exploration,
-                user=None if request.user is None else self._hashed(request.placement, request.user),
-                rng=rng,
-            )
-            shown, probabilities, mode, evidence = routed.shown, routed.probabilities, routed.mode, routed.evidence
-        arms = [ids[arm] for arm in shown]
-        ranked = list(map(Ranked, [ids[arm] for arm in top], scores.take(top).tolist(), means.take(top).tolist()))
-        others = [offer.pack(arm) for arm in range(len(ids)) if arm not in shown] if settings.keep_candidates else None
-        packed = [offer.pack(arm) for arm in shown]
-        return (
-            Recommendation("", arms[0], arms, probabilities[0], probabilities, mode, False, ranked),  # type: ignore[arg-type]
-            Decision(arms, packed, probabilities, mode, request.deferred, evidence, request.decision_id, others),
-        )
-
-    def _hashed(self, placement: str, user: str | int) -> int:
-        text = f"{len(placement)}:{placement}{user}".encode()
-        return int.from_bytes(blake2b(text, key=self._placements.salt, digest_size=8).digest())
-
     async def _offer_of_items(self, request: Recommend, keys: GroupKeys, placement: Placement) -> tuple[Offer, bool]:
         """The offer, once registered items are fetched, and whether the store could be reached for them."""
         ids = unfeatured_ids(request.candidates)
@@ -150,7 +112,7 @@ class Decider:
     ) -> tuple[ServingCopy | None, bool]:
         if request.logged and keys.id not in self._groups.copies:
             # A request that will be refused must not create its group.
-            self._choose(request, offer, self._groups.blank, UNKNOWN.settings)
+            choose(request, offer, self._groups.blank, UNKNOWN.settings, self._placements.salt, self._rng)
         if reachable:
             try:
                 copy = await self._groups.open(keys, request.placement, request.group, offer.list_length, urgent=True)
@@ -196,5 +158,4 @@ class Decider:
             model = await self._learner.model_soon(keys)
         except (NotFoundError, UnavailableError, UnreadableStateError):
             return
-        for ranked in answer.ranking:
-            ranked.explanation = to_builtins(model.explain(offer, offer.ids.index(ranked.id)))
+        explain(answer, offer, model)

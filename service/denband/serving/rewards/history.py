@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from msgspec import msgpack
+
 from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.offer import Offer, unfeatured_ids
 from denband.serving.pacing import paced
@@ -40,7 +42,10 @@ class Historian:
             except InvalidInputError as error:
                 raise InvalidInputError(f"decisions[{index}].{error.field}", error.cause) from None
             if any(reward is not None for reward in past.rewards):
-                packed = [offer.pack(slot) for slot in range(len(offer.ids))]
+                packed = [
+                    msgpack.encode((arm, offer.stored_features(slot), offer.stored_context))
+                    for slot, arm in enumerate(offer.ids)
+                ]
                 decision = Decision(offer.ids, packed, [None] * len(packed), "history")
                 by_group[past.group].append(Settled(self._clock.next(), decision, past.rewards))
 

@@ -12,7 +12,8 @@ from msgspec import structs
 
 from denband import limits
 from denband.errors import InvalidInputError, UnreadableStateError
-from denband.models.hybrid.model import Model, Scorer
+from denband.models.model import Scorer
+from denband.models.registry import new_model, scorer_from_state
 from denband.policies.registry import DEFAULT_POLICY
 from denband.serving.state import keys as layout
 from denband.serving.state.decision_ids import KeyClock
@@ -49,7 +50,7 @@ class Groups:
             CACHE_BYTES, lambda copy: COPY_OVERHEAD_BYTES + (copy.scorer.nbytes if copy.scorer else 0)
         )
         self._refreshing: dict[bytes, asyncio.Future[None]] = {}
-        self.blank = Model(DEFAULT_POLICY, {}).scorer()
+        self.blank = new_model(DEFAULT_POLICY, {}).scorer()
 
     async def open(
         self, keys: GroupKeys, placement: str, group: str, list_length: int | None, *, urgent: bool
@@ -117,7 +118,7 @@ class Groups:
             copy.version, state = published[-1][:VERSION_BYTES], published[-1][VERSION_BYTES:]
             try:
                 with codec.rebuilding():
-                    copy.scorer = Scorer.from_state(codec.decode(state, dict[str, Any])) if state else None
+                    copy.scorer = scorer_from_state(codec.decode(state, dict[str, Any])) if state else None
             except UnreadableStateError as error:
                 log.error("The serving copy of the group with id %s awaits its next reward: %s", keys.id.hex(), error)
         elif known:

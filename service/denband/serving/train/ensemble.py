@@ -4,10 +4,12 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from denband.evaluation.tally import Tally
-from denband.models.hybrid.model import Model, Shift
+from denband.models.explanations import Shift
+from denband.models.model import Model, Observation
+from denband.models.registry import model_from_state, new_model
 from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Parameters, State
 from denband.serving.state.placements import Placement
 from denband.serving.state.records import Entry, Summary, key_time
@@ -63,8 +65,8 @@ class Ensemble:
         return self.model.nbytes + SPAN_BYTES * (10 + len(self.spans) + 4 * len(self.changes))
 
     def learn(self, entry: Entry, end: int) -> None:
-        summary, policy = self.summary, self.model.policy
-        changes_before = policy.changes
+        summary, model = self.summary, self.model
+        changes_before = model.changes
         rewards, predictions = teach(self.model, entry)
         self.offset, self.mark = end, entry.mark
         summary.learned += len(rewards)
@@ -72,7 +74,7 @@ class Ensemble:
         errors = predictions - rewards
         summary.squared_error_sum += float(errors.dot(errors))
         summary.updated = entry.time
-        summary.experts = policy.experts()
+        summary.experts = model.experts()
 
         arms = []
         for settled in entry.settled:
@@ -87,13 +89,13 @@ class Ensemble:
         serving = next((expert.id for expert in summary.experts if expert.state == "serving"), 0)
         start, end_time = key_time(entry.settled[0].key), key_time(entry.settled[-1].key)
         timeline.extend(self.spans, Span(start, end_time, summary.learned, len(rewards), reward_sum, serving))
-        if policy.changes > changes_before:
-            self._record_changes(policy.changes - changes_before, entry.time)
+        if model.changes > changes_before:
+            self._record_changes(model.changes - changes_before, entry.time)
 
     def adopt(self, model: Model, parameters: Parameters, policy_revision: int) -> None:
         """Continue with another policy's model, which has learned up to the same offset."""
         self.model, self.parameters, self.policy_revision = model, parameters, policy_revision
-        self.summary.policy, self.summary.experts = model.policy.name, model.policy.experts()
+        self.summary.policy, self.summary.experts = model.name, model.experts()
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -112,14 +114,14 @@ class Ensemble:
     @classmethod
     def blank(cls, placement: Placement, group: str) -> Self:
         settings = placement.settings
-        model = Model(settings.policy, settings.parameters)
-        summary = Summary(placement.name, group, settings.policy, experts=model.policy.experts())
+        model = new_model(settings.policy, settings.parameters)
+        summary = Summary(placement.name, group, settings.policy, experts=model.experts())
         return cls(summary, settings.parameters, placement.policy_revision, model)
 
     @classmethod
     def restored(cls, checkpoint: Checkpoint) -> Self:
         with codec.rebuilding():
-            model = Model.from_state(checkpoint.model)
+            model = model_from_state(checkpoint.model)
             tally = Tally.from_state(checkpoint.tally) if checkpoint.tally else None
         ensemble = cls(checkpoint.summary, checkpoint.parameters, checkpoint.policy_revision, model)
         ensemble.offset, ensemble.changes, ensemble.spans = checkpoint.offset, checkpoint.changes, checkpoint.spans
@@ -135,7 +137,7 @@ class Ensemble:
 
     def _record_changes(self, new: int, now: float) -> None:
         # A model that came with a change of policy has learned fewer rewards than the group.
-        earlier = self.summary.learned - self.model.policy.learned
+        earlier = self.summary.learned - self.model.learned
         for change in self.model.change_points()[-new:]:
             began_at = earlier + change.began_at
             self.changes.append(
@@ -156,11 +158,11 @@ class Ensemble:
 
 def teach(model: Model, entry: Entry) -> tuple[list[float], Floats]:
     """Give a model an entry's rewards. Returns them, and what it had predicted."""
-    packed, slots, rewards = [], [], []
+    observations, rewards = [], []
     for settled in entry.settled:
         for slot, reward in enumerate(settled.rewards):
             if reward is not None:
-                packed.append(settled.decision.packed[slot])
-                slots.append(slot)
+                arm, features, context = msgpack.decode(settled.decision.packed[slot])
+                observations.append(Observation(arm, features, context, slot, reward))
                 rewards.append(reward)
-    return rewards, model.learn(packed, slots, rewards)
+    return rewards, model.learn(observations)

@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
-from denband.models.hybrid.model import Model
+from denband.models.model import Model
+from denband.models.registry import model_from_state, new_model
 from denband.serving.state import damage
 from denband.serving.state import log as group_log
 from denband.serving.state.groups import Groups
@@ -97,7 +98,9 @@ class Learner:
         shelf = codec.decode(stored, list[Shelved]) if stored else []
         found = next((each for each in shelf if (each.policy, each.parameters) == (policy, parameters)), None)
         with codec.rebuilding():
-            model, offset = (Model.from_state(found.model), found.offset) if found else (Model(policy, parameters), 0)
+            model, offset = (
+                (model_from_state(found.model), found.offset) if found else (new_model(policy, parameters), 0)
+            )
         # The old policy goes on learning and serving during the long part.
         await self._teach(keys, model, offset, first.ledger.log_end)
         async with self._lock(keys):

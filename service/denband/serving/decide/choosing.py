@@ -1,0 +1,70 @@
+"""From a request and a scorer to an answer and its decision. Nothing here touches the store."""
+
+from hashlib import blake2b
+from random import Random
+
+from msgspec import msgpack, to_builtins
+
+from denband.answers import Ranked, Recommendation
+from denband.features.offer import Offer
+from denband.models.model import Model, Scorer
+from denband.selection.ranking import Ranking
+from denband.selection.shadow import route
+from denband.serving.requests import Recommend
+from denband.serving.state.placements import Settings
+from denband.serving.state.records import Decision
+
+SHORTEST_RANKING = 10
+
+
+def choose(
+    request: Recommend, offer: Offer, scorer: Scorer, settings: Settings, salt: bytes, rng: Random
+) -> tuple[Recommendation, Decision]:
+    """The answer, which has no decision id yet, and the decision to record."""
+    ids, logged = offer.ids, request.logged
+    count = request.count or (logged.count if logged else 1)
+    scores, means = scorer.score(offer)
+    ranking = Ranking(scores, settings.epsilon)
+    top = ranking.top(max(SHORTEST_RANKING, count), rng)
+    probabilities: list[float | None]
+    if logged is None:
+        shown, mode, evidence = ranking.explore(top[:count], rng), "live", None
+        probabilities = [ranking.probability(arm, slot) for slot, arm in enumerate(shown)]
+    else:
+        routed = route(
+            logged,
+            ids,
+            ranking,
+            top[:count],
+            lambda slot: scorer.expected(means, slot),
+            rollout=settings.rollout,
+            exploration=settings.shadow_exploration,
+            user=None if request.user is None else _hashed(salt, request.placement, request.user),
+            rng=rng,
+        )
+        shown, probabilities, mode, evidence = routed.shown, routed.probabilities, routed.mode, routed.evidence
+    arms = [ids[arm] for arm in shown]
+    ranked = list(map(Ranked, [ids[arm] for arm in top], scores.take(top).tolist(), means.take(top).tolist()))
+    others = [_packed(offer, arm) for arm in range(len(ids)) if arm not in shown] if settings.keep_candidates else None
+    packed = [_packed(offer, arm) for arm in shown]
+    return (
+        Recommendation("", arms[0], arms, probabilities[0], probabilities, mode, False, ranked),  # type: ignore[arg-type]
+        Decision(arms, packed, probabilities, mode, request.deferred, evidence, request.decision_id, others),
+    )
+
+
+def explain(answer: Recommendation, offer: Offer, model: Model) -> None:
+    """Add an explanation to each ranked arm."""
+    index_of = {arm: index for index, arm in enumerate(offer.ids)}
+    explanations = model.explain(offer, [index_of[ranked.id] for ranked in answer.ranking])
+    for ranked, explanation in zip(answer.ranking, explanations, strict=True):
+        ranked.explanation = to_builtins(explanation)
+
+
+def _packed(offer: Offer, index: int) -> bytes:
+    return msgpack.encode((offer.ids[index], offer.stored_features(index), offer.stored_context))
+
+
+def _hashed(salt: bytes, placement: str, user: str | int) -> int:
+    text = f"{len(placement)}:{placement}{user}".encode()
+    return int.from_bytes(blake2b(text, key=salt, digest_size=8).digest())
