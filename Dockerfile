@@ -2,11 +2,13 @@ FROM python:3.12-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
 ENV UV_PROJECT_ENVIRONMENT=/opt/denband UV_COMPILE_BYTECODE=1 UV_LINK_MODE=copy
+# The image serves. To replay or simulate in it as well, build it with --build-arg EXTRA=all.
+ARG EXTRA
 COPY pyproject.toml uv.lock ./
-RUN uv sync --frozen --no-dev --no-install-project
+RUN uv sync --frozen --no-default-groups ${EXTRA:+--extra $EXTRA} --no-install-project
 COPY README.md LICENSE ./
 COPY service service
-RUN uv sync --frozen --no-dev --no-editable
+RUN uv sync --frozen --no-default-groups ${EXTRA:+--extra $EXTRA} --no-editable
 
 FROM python:3.12-slim
 RUN useradd --system --uid 10001 --create-home denband && install -d -o denband /data

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from denband.errors import NotInstalledError
+
 if TYPE_CHECKING:
     from denband.client import AsyncClient, Client
     from denband.errors import DenbandError, InvalidInputError
@@ -23,4 +25,12 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'denband' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    except ModuleNotFoundError as error:
+        if not str(error.name).startswith("denband."):
+            raise
+        raise NotInstalledError(
+            f"{name} needs all of denband, and only its client is installed: "
+            "run `pip install .` in a clone of denband's repository"
+        ) from None

@@ -40,3 +40,7 @@ class UnreadableStateError(DenbandError):
 
 class AccessDeniedError(DenbandError):
     """The key is missing, wrong, or does not open this route."""
+
+
+class NotInstalledError(DenbandError, ImportError):
+    """This needs an optional part that is not installed. The message says how to install it."""

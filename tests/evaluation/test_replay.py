@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.environments.logs import START, linear_rows, write_lines
 from denband.errors import DenbandError, UnavailableError
-from denband.evaluation.page import page
+from denband.evaluation.html_report import html_report
 from denband.evaluation.replay import replay
 from denband.evaluation.warm_start import history, teach
 from denband.logs.log import Log
@@ -92,7 +92,7 @@ def test_memory_does_not_grow_with_the_log(log_of):
 def test_the_page_loads_nothing_and_keeps_names_as_text(log_of):
     hostile = "<script>alert(1)</script>"
     rows = [row | {"group": hostile if n % 2 else "b", hostile: 1} for n, row in enumerate(linear_rows(200, 2, 2))]
-    html = page(replay(log_of(rows), AUTO))
+    html = html_report(replay(log_of(rows), AUTO))
     assert "<script" not in html
     assert html.count("&lt;script&gt;") == 2
     assert html.count("src=") == html.count('src="data:image/svg+xml') == 2

@@ -1,9 +1,6 @@
-import sys
-
 import numpy as np
 import pytest
 
-from denband import DenbandError
 from denband.simulation.environments import Setting
 from denband.simulation.lab import FIRST_TUNING_SEED, Lab
 from denband.simulation.players import regrets
@@ -36,8 +33,6 @@ def run(name, scenario, **parameters):
     ],
 )
 def test_each_baseline_recovers_from_a_change(name):
-    if name == "vowpal-wabbit":
-        pytest.importorskip("vowpalwabbit")
     scenario = Setting(rounds=1_600, period=1_000, arms=6, offered=6, features=3, gap=1, share=0.5).draw(0)
     chance = run("random", scenario)[1]
     lost = run(name, scenario, **SUITED_TO_SIX_ARMS.get(name, {}))[1]
@@ -55,12 +50,6 @@ def test_discounted_linucb_is_a_weighted_ridge_fit():
 def test_reuse_beats_restarting_when_tastes_recur():
     scenario = Setting("recurring", period=100).draw(0)
     assert run("oracle-reuse", scenario)[1].sum() < 0.6 * run("oracle-restart", scenario)[1].sum()
-
-
-def test_a_missing_vowpal_wabbit_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "vowpalwabbit", None)
-    with pytest.raises(DenbandError, match="pip install vowpalwabbit"):
-        run("vowpal-wabbit", Setting(rounds=5).draw(0))
 
 
 def test_the_search_follows_a_valley_across_parameters():

@@ -6,6 +6,7 @@ import click
 
 from denband.cli import _options
 from denband.cli._json import print_json
+from denband.extras import require_extra
 from denband.limits import MAGNITUDE
 
 
@@ -38,6 +39,14 @@ def _regular_file(context: click.Context, option: click.Parameter, given: Path) 
     return given
 
 
+def _html_file(context: click.Context, option: click.Parameter, given: Path | None) -> Path | None:
+    if given:
+        require_extra("plots", "--html")
+        if not given.parent.is_dir():
+            raise click.BadParameter(f"there is no folder {given.parent}")
+    return given
+
+
 @click.command("replay")
 @click.argument("file", type=_options.EXISTING_FILE, callback=_regular_file)
 @click.option(
@@ -49,7 +58,7 @@ def _regular_file(context: click.Context, option: click.Parameter, given: Path) 
     callback=_policies,
     help="A policy to try. Repeat it to compare several.",
 )
-@click.option("--html", type=_options.FILE, help="Also write a report with plots here.")
+@click.option("--html", type=_options.FILE, callback=_html_file, help="Also write a report with plots here.")
 @click.option(
     "--column",
     "columns",
@@ -92,8 +101,6 @@ def command(
     from denband.evaluation.warm_start import teach
     from denband.logs.log import Log, Options
 
-    if html and not html.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {html.parent}", param_hint="--html")
     # Decisions are short-lived and form no cycles, so the collector's passes over them are a tenth of the run wasted.
     gc.set_threshold(50_000)
     log = Log(file, Options(**reading))
@@ -101,10 +108,10 @@ def command(
         task = bar.add_task("Replaying", total=1)
         result = replay(log, policies, seed, lambda share: bar.update(task, completed=share))
         if html:
-            from denband.evaluation.page import page
+            from denband.evaluation.html_report import html_report
 
             with click.open_file(html, "w", encoding="utf-8", lazy=True) as output:
-                output.write(page(result))
+                output.write(html_report(result))
         # Only now is every row known to be good, so a bad one cannot leave the service with half a log.
         if warm_start:
             bar.reset(task, description="Teaching")

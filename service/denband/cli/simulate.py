@@ -10,6 +10,7 @@ import click
 
 from denband.cli import _options
 from denband.cli._json import print_json
+from denband.extras import require_extra
 
 if TYPE_CHECKING:
     from denband.simulation.lab import Lab
@@ -55,6 +56,7 @@ def experiment(build: Callable[..., "Report"]) -> click.Command:
         as_json: bool,
         **options: Any,
     ) -> None:
+        require_extra("simulation", "`denband simulate`")
         from threadpoolctl import threadpool_limits
 
         from denband.cli import _terminal

@@ -14,11 +14,11 @@ import msgspec
 
 from denband import limits
 from denband.errors import InvalidInputError
+from denband.extras import require_extra
 
 _DELIMITERS = ",;\t|"
 # Spreadsheets put titles and notes above the header.
 _HEADER_WITHIN = 30
-_PARQUET_BATCH = 512
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_json = msgspec.json.Decoder().decode
 
@@ -121,23 +121,15 @@ class Source:
         return number, delimiter, names
 
     def _parquet(self, file: io.BufferedReader) -> Rows:
-        import pyarrow as pa
-        from pyarrow import parquet
+        require_extra("parquet", "reading Parquet")
+        from denband.logs.parquet import ArrowException, read_parquet
 
         try:
-            table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            # Python's times stop at microseconds.
-            schema = pa.schema(
-                field.with_type(pa.timestamp("us", field.type.tz)) if pa.types.is_timestamp(field.type) else field
-                for field in table.schema_arrow
-            )
-            batches = table.iter_batches(_PARQUET_BATCH, use_threads=False)
-            records = chain.from_iterable(batch.cast(schema, safe=False).to_pylist() for batch in batches)
-            total = table.metadata.num_rows
+            total, records = read_parquet(file)
             for number, record in enumerate(records, 1):
                 self.share_read = number / total
                 yield number, record
-        except pa.ArrowException as error:
+        except ArrowException as error:
             raise BadFileError(str(self.path), f"cannot be read as Parquet: {error}") from None
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from denband.errors import InvalidInputError
+from denband.extras import require_extra
 from denband.policies.policy import Parameters
 from denband.policies.registry import POLICY_NAMES
 from denband.simulation.baselines.adts import AdaptiveThompson
@@ -54,6 +55,8 @@ ROSTER = {name: Contestant(partial(Product, policy=name), _PRODUCT_GRIDS.get(nam
 def contestant(name: str) -> Contestant:
     if name not in ROSTER:
         raise InvalidInputError("policy", f"{name!r} is not one of {', '.join(ROSTER)}")
+    if name == "vowpal-wabbit":
+        require_extra("peers", "comparing with Vowpal Wabbit")
     return ROSTER[name]
 
 

@@ -4,7 +4,6 @@ from collections import deque
 
 import numpy as np
 
-from denband.errors import DenbandError
 from denband.simulation.environments import Indices, Scenario
 from denband.simulation.players import Player
 
@@ -14,13 +13,8 @@ class VowpalWabbit(Player):
 
     def __init__(self, scenario: Scenario, seed: int, gamma: float, rate: float, decay: float) -> None:
         super().__init__(scenario, seed)
-        try:
-            from vowpalwabbit import Workspace
-        except ImportError as error:
-            raise DenbandError(
-                "this comparison needs Vowpal Wabbit: run `pip install vowpalwabbit`, "
-                "or name the other policies with --policy"
-            ) from error
+        from vowpalwabbit import Workspace
+
         exploration = f"--squarecb --gamma_scale {gamma}" if gamma else ""
         self.model = Workspace(f"--cb_explore_adf --quiet {exploration} -l {rate} --power_t {decay}")
         self.lines = ["| " + " ".join(f"f{i}:{value:.6g}" for i, value in enumerate(row) if value) for row in self.pool]

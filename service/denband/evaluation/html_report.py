@@ -1,4 +1,4 @@
-"""A replay as one HTML file that loads nothing."""
+"""A replay as one HTML file that loads nothing. This needs the `plots` extra."""
 
 from base64 import b64encode
 from io import BytesIO
@@ -14,11 +14,11 @@ from denband.evaluation.tables import comparison, policy_tables
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#555555"
 
 
-def page(replay: Replay) -> str:
+def html_report(replay: Replay) -> str:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     sections = [(name, report, _plots(report), policy_tables(report)) for name, report in replay.policies.items()]
     policies = comparison("Policies", "Policy", replay.policies)
-    return environment.get_template("page.html").render(replay=replay, policies=policies, sections=sections)
+    return environment.get_template("html_report.html").render(replay=replay, policies=policies, sections=sections)
 
 
 def _plots(report: PolicyReport) -> list[tuple[str, str]]:
