@@ -7,7 +7,7 @@ from denband.evaluation.report import findings
 from denband.evaluation.trial import Trial
 from denband.features.offer import Candidate, Offer
 from denband.logs.log import Event
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 
 BETWEEN_LOOKS = 250
 

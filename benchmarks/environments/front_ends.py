@@ -9,7 +9,7 @@ from denband.features.offer import Candidate, Item, Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
-from denband.selection.ranking import Ranking
+from denband.selection.selecting import select
 
 
 class Local:
@@ -21,7 +21,7 @@ class Local:
 
     def choose(self, candidates, context, count=1):
         self._offer = Offer(candidates, context, self._items)
-        self._shown = Ranking(self.model.view().score(self._offer)[0]).top(count, self._rng)
+        self._shown = select(self.model.view().score(self._offer)[0], self._rng, count).shown
         return self._shown
 
     def learn(self, rewards):

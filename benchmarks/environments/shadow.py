@@ -8,8 +8,9 @@ import numpy as np
 
 from denband.evaluation.report import findings
 from denband.evaluation.tally import Tally
-from denband.selection.ranking import Ranking
-from denband.selection.shadow import Logged, route
+from denband.selection.logged import Logged
+from denband.selection.selecting import select
+from denband.selection.shadow import Comparison
 
 NOW = 1_800_000_000.0
 
@@ -19,13 +20,10 @@ def decide(logged, arms=10, *, best=0, predicted=None, epsilon=0.0, rollout=0.0,
     rng = rng or Random(0)
     scores = -np.arange(1.0, arms + 1)
     scores[best] = 1
-    ranking = Ranking(scores, epsilon)
     values = np.zeros(arms) if predicted is None else np.asarray(predicted, float)
     ids = [str(arm) for arm in range(arms)]
-    slate = ranking.top(logged.count, rng)
-    return route(
-        logged, ids, ranking, slate, lambda slot: values, rollout=rollout, exploration=exploration, user=user, rng=rng
-    )
+    comparison = Comparison(logged, ids, lambda slot: values, rollout=rollout, exploration=exploration, user=user)
+    return select(scores, rng, logged.count, epsilon, comparison=comparison)
 
 
 @dataclass

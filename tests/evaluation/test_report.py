@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.environments.shadow import NOW, decide
 from denband.evaluation.report import Report, report
 from denband.evaluation.tally import Tally
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 
 RATES = [0.6, 0.2, 0.2, 0.2]
 

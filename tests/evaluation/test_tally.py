@@ -9,7 +9,7 @@ from benchmarks.environments.shadow import NOW, decide
 from denband.errors import UnreadableStateError
 from denband.evaluation.report import placement_report, report
 from denband.evaluation.tally import DAY, Tally, recent_start
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 from denband.store import codec
 
 

@@ -7,7 +7,8 @@ from benchmarks.environments.shadow import NOW, WORLDS, decide
 from denband.evaluation.intervals import Range
 from denband.evaluation.sides import compare_sides
 from denband.evaluation.tally import Tally
-from denband.selection.shadow import BUCKETS, Logged
+from denband.selection.evidence import BUCKETS
+from denband.selection.logged import Logged
 
 RUNS = 200
 

@@ -9,7 +9,7 @@ from denband.api.metrics.scrape import Scraper
 from denband.api.metrics.traffic import Traffic
 from denband.evaluation.tally import Tally
 from denband.policies.policy import Expert
-from denband.selection.shadow import Evidence, Slot
+from denband.selection.evidence import Evidence, Slot
 from denband.serving.service import Service
 from denband.serving.state.keys import keys_named
 from denband.serving.state.records import Summary

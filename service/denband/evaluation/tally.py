@@ -8,7 +8,7 @@ import numpy as np
 
 from denband.errors import UnreadableStateError
 from denband.policies.policy import Floats, State
-from denband.selection.shadow import BUCKETS, Evidence, chance_under_exploration
+from denband.selection.evidence import BUCKETS, Evidence, chance_under_exploration
 
 DAY = 86_400
 RECENT_DAYS = 2

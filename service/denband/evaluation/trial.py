@@ -13,8 +13,8 @@ from denband.models.explanations import Shift
 from denband.models.model import Model, Observation, Scorer
 from denband.models.registry import new_model
 from denband.policies.policy import MOST_CHANGE_POINTS, Parameters
-from denband.selection.ranking import Ranking
-from denband.selection.shadow import route
+from denband.selection.selecting import select
+from denband.selection.shadow import Comparison
 
 # As in the service, rewards are learned in batches. A batch is a small share of what the group has learned.
 _LARGEST_BATCH = 64
@@ -52,20 +52,11 @@ class Trial:
 
     def _score(self, scorer: Scorer, events: list[Event], tally: Tally) -> None:
         for event, (scores, means) in zip(events, scorer.score_many([event.offer for event in events]), strict=True):
-            ranking, first = Ranking(scores), event.first_slot
-            routed = route(
-                event.logged,
-                event.offer.ids,
-                ranking,
-                ranking.top(first + len(event.shown), self._rng)[first:],
-                partial(scorer.expected, means),
-                rollout=0.0,
-                exploration=0.0,
-                user=0,
-                rng=self._rng,
-                first_slot=first,
-            )
-            tally.add(event.time or 0.0, routed.evidence, event.rewards)
+            expected = partial(scorer.expected, means)
+            comparison = Comparison(event.logged, event.offer.ids, expected, user=0, first_slot=event.first_slot)
+            evidence = select(scores, self._rng, len(event.shown), comparison=comparison).evidence
+            assert evidence is not None
+            tally.add(event.time or 0.0, evidence, event.rewards)
 
     def _learn(self, model: Model, events: list[Event]) -> None:
         lessons = [

@@ -1,4 +1,4 @@
-"""The library's front door: the learner that the service runs, behind `choose` and `learn`."""
+"""A policy over plain rows of numbers, behind `choose` and `learn`."""
 
 from random import Random
 
@@ -11,7 +11,7 @@ from denband.errors import InvalidInputError
 from denband.limits import FEATURES, MAGNITUDE
 from denband.policies.policy import Audit, Expert, Floats, Policy
 from denband.policies.registry import DEFAULT_POLICY, policy_named
-from denband.selection.ranking import TIE_TOLERANCE, Ranking
+from denband.selection.selecting import select
 
 _FLOAT = np.dtype(np.float64)
 _OUT_OF_RANGE = f"must be finite and at most {MAGNITUDE:g} in magnitude"
@@ -62,11 +62,8 @@ class Bandit:
     def choose(self, contexts: ArrayLike) -> Choice:
         """Pick one row of a (K, d) array, by upper confidence bound. Ties are broken at random."""
         means, widths = self.policy.score(self._rows("contexts", contexts, 2))
-        if not self._epsilon and (best := _sole_best(means, widths)) >= 0:
-            return Choice(best, 1.0)
-        ranking = Ranking(means + widths, self._epsilon)
-        (index,) = ranking.explore(ranking.top(1, self._rng), self._rng)
-        return Choice(index, ranking.probability(index))
+        selection = select(means + widths, self._rng, 1, self._epsilon)
+        return Choice(selection.shown[0], selection.probabilities[0])  # type: ignore[arg-type]
 
     def learn(self, context: ArrayLike, reward: float) -> None:
         """Learn the reward of a row that was shown, however long ago."""
@@ -136,16 +133,3 @@ def _within(rows: Floats, limit: float) -> bool:
     for value in rows.flat:
         within += bool(abs(value) <= limit)  # False for NaN
     return within == rows.size
-
-
-@compiled()
-def _sole_best(means: Floats, widths: Floats) -> int:
-    """The arm with the highest bound, or -1 when `Ranking` has a tie to break."""
-    best, highest, second = -1, -np.inf, -np.inf
-    for arm in range(len(means)):
-        score = means[arm] + widths[arm]
-        if score > highest:
-            best, highest, second = arm, score, highest
-        elif score > second:
-            second = score
-    return best if highest - second > TIE_TOLERANCE * abs(highest) else -1

@@ -19,7 +19,7 @@ from denband.logs.columns import Columns, check_roles
 from denband.logs.items import read_items
 from denband.logs.row import MissingReward, Row
 from denband.logs.sources import BadFileError, BadRowError, Record, Source, no_column
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 
 DEFAULT_GROUP = "default"
 

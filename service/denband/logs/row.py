@@ -10,7 +10,7 @@ from denband.features.offer import Candidate
 from denband.logs import values
 from denband.logs.columns import CONTEXT, Columns
 from denband.logs.sources import Record
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 
 T = TypeVar("T")
 

@@ -1,6 +1,8 @@
-"""From scores to a choice, with the true probability of each outcome."""
+"""Arms in order of score, and the true probability that each fills each slot."""
 
 from random import Random
+
+import numpy as np
 
 from denband.compiled import compiled
 from denband.policies.policy import Floats
@@ -56,6 +58,18 @@ class Ranking:
         tied = self.tied(slot)
         greedy = float(values[tied[0]] if len(tied) == 1 else values[tied].mean())
         return greedy + self._epsilon * (float(values.mean()) - greedy) if self._epsilon else greedy
+
+
+@compiled()
+def sole_best(scores: Floats) -> int:
+    """The arm with the highest score, or -1 when there is a tie to break. It is far cheaper than a `Ranking`."""
+    best, highest, second = -1, -np.inf, -np.inf
+    for arm in range(len(scores)):
+        if scores[arm] > highest:
+            best, highest, second = arm, scores[arm], highest
+        elif scores[arm] > second:
+            second = scores[arm]
+    return best if highest - second > TIE_TOLERANCE * abs(highest) else -1
 
 
 @compiled()

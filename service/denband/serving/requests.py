@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct
 
 from denband import limits
 from denband.features.offer import Candidate
-from denband.selection.shadow import Logged
+from denband.selection.logged import Logged
 
 DEFAULT_NAME = "default"
 

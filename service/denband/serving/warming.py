@@ -1,6 +1,7 @@
 """Compiles, or loads from numba's cache, all that the policies run, so that no request waits for it."""
 
 from itertools import product
+from random import Random
 from typing import Any
 
 from msgspec import json
@@ -9,7 +10,7 @@ from denband.features.offer import Candidate, Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model, scorer_from_state
 from denband.policies.registry import POLICY_NAMES
-from denband.selection.ranking import Ranking
+from denband.selection.selecting import select
 from denband.store import codec
 
 _REQUESTS = [
@@ -27,5 +28,5 @@ def warm_up() -> None:
         model.learn([Observation.of(offer, 0, 1, 0.0)])
         model.experts()
         model.explain(offer, [0])
-        Ranking(0 * model.scorer().score(offer)[0]).tied(0)
+        select(0 * model.scorer().score(offer)[0], Random())
         scorer_from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)

@@ -1,6 +1,6 @@
 """From a request and a scorer to an answer and its decision. Nothing here touches the store."""
 
-from hashlib import blake2b
+from functools import partial
 from random import Random
 
 from msgspec import msgpack, to_builtins
@@ -8,8 +8,9 @@ from msgspec import msgpack, to_builtins
 from denband.answers import Ranked, Recommendation
 from denband.features.offer import Offer
 from denband.models.model import Model, Scorer
-from denband.selection.ranking import Ranking
-from denband.selection.shadow import route
+from denband.selection.rollout import hash_user
+from denband.selection.selecting import select
+from denband.selection.shadow import Comparison
 from denband.serving.requests import Recommend
 from denband.serving.state.placements import Settings
 from denband.serving.state.records import Decision
@@ -22,33 +23,27 @@ def choose(
 ) -> tuple[Recommendation, Decision]:
     """The answer, which has no decision id yet, and the decision to record."""
     ids, logged = offer.ids, request.logged
-    count = request.count or (logged.count if logged else 1)
     scores, means = scorer.score(offer)
-    ranking = Ranking(scores, settings.epsilon)
-    top = ranking.top(max(SHORTEST_RANKING, count), rng)
-    probabilities: list[float | None]
-    if logged is None:
-        shown, mode, evidence = ranking.explore(top[:count], rng), "live", None
-        probabilities = [ranking.probability(arm, slot) for slot, arm in enumerate(shown)]
-    else:
-        routed = route(
+    count, comparison = request.count or 1, None
+    if logged is not None:
+        count = request.count or logged.count
+        comparison = Comparison(
             logged,
             ids,
-            ranking,
-            top[:count],
-            lambda slot: scorer.expected(means, slot),
+            partial(scorer.expected, means),
             rollout=settings.rollout,
             exploration=settings.shadow_exploration,
-            user=None if request.user is None else _hashed(salt, request.placement, request.user),
-            rng=rng,
+            user=None if request.user is None else hash_user(salt, request.placement, request.user),
         )
-        shown, probabilities, mode, evidence = routed.shown, routed.probabilities, routed.mode, routed.evidence
+    selection = select(scores, rng, count, settings.epsilon, ranked=SHORTEST_RANKING, comparison=comparison)
+    shown, probabilities, top = selection.shown, selection.probabilities, selection.ranked
+    mode, evidence = selection.mode, selection.evidence
     arms = [ids[arm] for arm in shown]
     ranked = list(map(Ranked, [ids[arm] for arm in top], scores.take(top).tolist(), means.take(top).tolist()))
     others = [_packed(offer, arm) for arm in range(len(ids)) if arm not in shown] if settings.keep_candidates else None
     packed = [_packed(offer, arm) for arm in shown]
     return (
-        Recommendation("", arms[0], arms, probabilities[0], probabilities, mode, False, ranked),  # type: ignore[arg-type]
+        Recommendation("", arms[0], arms, probabilities[0], probabilities, mode, False, ranked),
         Decision(arms, packed, probabilities, mode, request.deferred, evidence, request.decision_id, others),
     )
 
@@ -63,8 +58,3 @@ def explain(answer: Recommendation, offer: Offer, model: Model) -> None:
 
 def _packed(offer: Offer, index: int) -> bytes:
     return msgpack.encode((offer.ids[index], offer.stored_features(index), offer.stored_context))
-
-
-def _hashed(salt: bytes, placement: str, user: str | int) -> int:
-    text = f"{len(placement)}:{placement}{user}".encode()
-    return int.from_bytes(blake2b(text, key=salt, digest_size=8).digest())

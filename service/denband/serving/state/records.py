@@ -6,7 +6,7 @@ from struct import Struct as Layout
 from msgspec import Struct
 
 from denband.policies.policy import Expert, Parameters, State
-from denband.selection.shadow import Evidence
+from denband.selection.evidence import Evidence
 
 # A decision's key is its time in microseconds, then random bytes, so that keys sort in decision order.
 KEY_BYTES = 12

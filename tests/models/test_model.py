@@ -66,7 +66,7 @@ def test_batching_and_reloading_change_nothing(policy):
 
 
 def test_another_process_learns_the_same():
-    script = "from tests.features.test_model import digest; print(digest())"
+    script = "from tests.models.test_model import digest; print(digest())"
     environment, root = os.environ | {"PYTHONHASHSEED": "123"}, Path(__file__).parents[2]
     expected = digest()
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=root).split() == [

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from benchmarks.environments.shadow import decide
 from denband.errors import InvalidInputError
-from denband.selection.ranking import Ranking
-from denband.selection.shadow import BUCKETS, Evidence, Logged, route
+from denband.selection.evidence import BUCKETS, Evidence
+from denband.selection.logged import Logged
+from denband.selection.selecting import select
+from denband.selection.shadow import Comparison
 
 USERS = st.integers(0, 2**64 - 1)
 
@@ -80,9 +82,8 @@ def test_evidence_is_small_and_holds_only_a_bucket_of_the_user():
     ],
 )
 def test_a_contradictory_request_is_refused(logged, field):
-    settings = {"rollout": 0, "exploration": 0, "user": None, "rng": Random(0)}
     with pytest.raises(InvalidInputError) as refusal:
-        route(logged, ["a", "b"], Ranking(np.zeros(2)), [0], np.zeros, **settings)
+        select(np.zeros(2), Random(0), comparison=Comparison(logged, ["a", "b"], np.zeros))
     assert refusal.value.field == field
 
 
