@@ -198,7 +198,8 @@ class Learner:
         revision = resident.ensemble.policy_revision
         if revision == self._placement(keys).policy_revision:
             return False
-        published = op.count(keys.scorer, *(version(resident.birth.key, each) for each in (revision, revision + 1)))
+        born = resident.birth.key
+        published = op.count(keys.scorer, version(born, revision), version(born, revision + 1))
         return await self._store.read(published) != [1]
 
     async def _advance(self, keys: GroupKeys, ensemble: Ensemble, joined: Joined) -> bool:
