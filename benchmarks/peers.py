@@ -4,7 +4,7 @@ Each peer gets the best setting of its grid for each stream or world separately,
 It needs the `peers` dependency group.
 
 The worlds' scores were recorded with the code and grids that are here. The streams' were recorded with other grids of
-the same kind and size, so they come out near but not equal. `authors-denband` is the DenBand authors' own code
+the same kind, so they come out near but not equal. `authors-denband` is the DenBand authors' own code
 (github.com/HCDM/BanditLib), which is not here. It is the best peer only on `paper`.
 """
 

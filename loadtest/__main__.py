@@ -10,17 +10,29 @@ from pathlib import Path
 import click
 
 from loadtest import display
-from loadtest.trials import AOF, AOF_ALWAYS, DENBAND, PEER, PEER_WITH_REDIS, SQLITE, Plan, Result, deployment, trial
+from loadtest.options import runs_option
+from loadtest.trials import (
+    AOF,
+    AOF_ALWAYS,
+    DENBAND,
+    PEER,
+    PEER_WITH_REDIS,
+    SQLITE,
+    Plan,
+    Result,
+    deployment,
+    median_of,
+    trial,
+)
 from loadtest.workloads import Workload
 
 MIDDLE = Workload(50, 32)
 SIZES = [Workload(10, 10), MIDDLE, Workload(500, 64)]
-BETWEEN = [Workload(20, 16), Workload(200, 48)]
 NAMED = [Workload(10, 8, "named"), Workload(50, 8, "named")]
 
 SUITES: dict[str, list[Callable[..., Result]]] = {
-    "sizes": [partial(trial, size, who, latency=True) for size in SIZES for who in (DENBAND, PEER, PEER_WITH_REDIS)],
-    "between": [partial(trial, size, who) for size in BETWEEN for who in (DENBAND, PEER)],
+    "sizes": [partial(trial, size, who, latency=True) for size in SIZES for who in (DENBAND, PEER)],
+    "peer-with-redis": [partial(trial, size, PEER_WITH_REDIS, latency=True) for size in SIZES],
     "named": [partial(trial, size, who) for size in NAMED for who in (DENBAND, PEER)],
     "registered": [partial(trial, Workload(500, 64, "registered"), DENBAND)],
     "groups": [
@@ -36,12 +48,20 @@ SUITES: dict[str, list[Callable[..., Result]]] = {
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--url", help="Load your own deployment instead. DENBAND_KEY holds its admin key.")
 @click.option("--size", type=(int, int), default=(50, 32), help="With --url: candidates and features.")
-@click.option("--seconds", type=click.IntRange(1, 600), default=8, help="How long each measurement lasts.")
+@runs_option
+@click.option("--seconds", type=click.IntRange(1, 600), default=4, help="How long each measurement lasts.")
 @click.option("--seed", default=0, help="Of the catalogue and the requests.")
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), default="loadtest.png")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 def main(
-    suites: tuple[str, ...], url: str | None, size: tuple[int, int], seconds: int, seed: int, plot: Path, as_json: bool
+    suites: tuple[str, ...],
+    url: str | None,
+    size: tuple[int, int],
+    runs: int,
+    seconds: int,
+    seed: int,
+    plot: Path,
+    as_json: bool,
 ) -> None:
     """Drive recommend + feedback pairs with wrk. With no suite named, run them all."""
     if missing := [tool for tool in ["wrk"] + ["redis-server"] * (url is None) if not shutil.which(tool)]:
@@ -52,10 +72,13 @@ def main(
         if url
         else [each for suite in suites or SUITES for each in SUITES[suite]]
     )
-    results = []
-    for number, run in enumerate(trials, 1):
-        results.append(result := run(plan))
-        click.echo(f"{number}/{len(trials)} {result.workload}, {result.contender}", err=True)
+    # The trials take turns, so that a slow spell of the machine cannot hit all the runs of one.
+    by_trial: list[list[Result]] = [[] for _ in trials]
+    for run in range(1, runs + 1):
+        for measure, own in zip(trials, by_trial, strict=True):
+            own.append(measure(plan))
+            click.echo(f"Run {run} of {runs}: {own[-1].workload}, {own[-1].contender}", err=True)
+    results = [median_of(own) for own in by_trial]
     display.save_plot(results, plot)
     if as_json:
         click.echo(json.dumps([asdict(result) for result in results]))

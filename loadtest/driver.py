@@ -1,7 +1,6 @@
 """Runs wrk against a service, and measures what that cost."""
 
 import json
-import os
 import subprocess
 import time
 from dataclasses import dataclass
@@ -81,7 +80,3 @@ def peak(url: str, traffic: Traffic, seconds: int, meter: Meter) -> Cost:
     meter.await_idle()
     after = meter.seconds()
     return Cost(pairs, pairs / (seconds + after - at_end), (after - before) / pairs * 1e6, megabytes)
-
-
-def key_header() -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if (key := os.environ.get("DENBAND_KEY")) else {}

@@ -1,28 +1,116 @@
-"""Kills and pauses workers, replicas and Redis under load, then checks that each reward was learned exactly once."""
+"""Kills, pauses and fills the service and its store under load, and checks that nothing was lost or mislearned.
+
+Two replicas, with three workers in all, have default settings. Eight callers report every outcome, and four send only
+clicks. The run fails if an accepted reward is lost or learned twice, an ensemble differs from one undisturbed pass over
+its log, a change is announced where only clicks are sent, or the best arm there ends with under 90% of pages.
+"""
 
 import json
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections import Counter
+from itertools import count, cycle
+from typing import Any
 
 import click
 
-from loadtest.chaos import mayhem
-from loadtest.chaos.audit import is_faultless
+from loadtest.chaos import clicks, outcomes
+from loadtest.chaos.audit import MUST_BE_ZERO, audit
+from loadtest.chaos.callers import Record, running
+from loadtest.chaos.mayhem import FAULTS, Fault
+from loadtest.servers.connection import Connection
+from loadtest.servers.deployment import Deployment, deployed
+from loadtest.servers.processes import eventually
+
+OUTCOME_CALLERS = 8
+# Each group of clicks has learned this many before the first fault.
+SETTLED_IN = 150
+# After the last fault, enough for its windows to end and for the pages that are judged.
+RECOVERY_SECONDS = 3 * clicks.WINDOW_SECONDS + clicks.LAST_PAGES / clicks.PAGES_A_SECOND
+LEAST_BEST_SHARE = 0.9
+
+
+def inflict(deployment: Deployment, faults: list[Fault], seconds: float, calm: float) -> Counter[str]:
+    """The faults come in turn, until the time is up and each has come once."""
+    made: Counter[str] = Counter()
+    deadline = time.monotonic() + seconds
+    for fault in cycle(faults):
+        click.echo(fault.__name__, err=True)
+        fault(deployment)
+        made[fault.__name__] += 1
+        if made.total() >= len(faults) and time.monotonic() > deadline:
+            break
+        time.sleep(calm)
+    return made
+
+
+def await_learning(url: str) -> None:
+    with Connection(url) as connection:
+
+        def every_group_has_learned() -> bool:
+            groups = connection.call("GET", f"/groups?placement={clicks.PLACEMENT}").json()["groups"]
+            return sum(group["learned"] >= SETTLED_IN for group in groups) == len(clicks.GROUPS)
+
+        eventually(every_group_has_learned, 120, poll_seconds=0.25)
+
+
+def run(deployment: Deployment, faults: list[Fault], seconds: float, calm: float, rate: float) -> dict[str, Any]:
+    urls, numbers = [replica.url for replica in deployment.replicas], count()
+    with Connection(deployment.url) as connection:
+        connection.call("PATCH", f"/placements/{outcomes.PLACEMENT}", outcomes.SETTINGS)
+        connection.call("PATCH", f"/placements/{clicks.PLACEMENT}", clicks.SETTINGS)
+    of_outcomes, of_clicks = Record(outcomes.PLACEMENT), Record(clicks.PLACEMENT)
+    failovers = deployment.sentinel is not None
+    jobs = [
+        outcomes.OutcomeCaller(urls, of_outcomes, numbers, rate / OUTCOME_CALLERS, failovers).run
+        for _ in range(OUTCOME_CALLERS)
+    ]
+    front_ends = [clicks.ClickCaller(urls, of_clicks, group) for group in clicks.GROUPS]
+    for front_end in front_ends:
+        jobs += [front_end.show_pages, front_end.send_clicks]
+
+    with running(*jobs):
+        await_learning(deployment.url)
+        made = inflict(deployment, faults, seconds, calm)
+        time.sleep(RECOVERY_SECONDS)
+    return {
+        "faults": made,
+        "every outcome": audit(deployment, of_outcomes),
+        "only clicks": audit(deployment, of_clicks),
+        "best arm's share of the last pages": {each.group: round(each.best_share(), 2) for each in front_ends},
+    }
+
+
+def misses(result: dict[str, Any]) -> list[str]:
+    found = [
+        f"{name} ({callers}): {result[callers][name]}"
+        for callers in ("every outcome", "only clicks")
+        for name in MUST_BE_ZERO
+        if result[callers][name]
+    ]
+    if changes := result["only clicks"]["change points"]:
+        found.append(f"changes announced though click rates were steady: {changes}")
+    for group, share in result["best arm's share of the last pages"].items():
+        if share < LEAST_BEST_SHARE:
+            found.append(f"the best arm ended with {share:.0%} of the pages of {group}")
+    return found
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--store", type=click.Choice(["redis", "sqlite"]), default="redis")
-@click.option("--pairs", type=click.IntRange(1), default=200_000)
-@click.option("--faults", type=click.IntRange(0), default=28)
-def main(store: str, pairs: int, faults: int) -> None:
-    kinds = mayhem.PROCESS_FAULTS + (mayhem.REDIS_FAULTS if store == "redis" else [])
+@click.option("--store", type=click.Choice(list(FAULTS)), default="redis")
+@click.option("--fault", "names", multiple=True, help="Only these faults, such as kill_service. Default: all.")
+@click.option("--seconds", type=click.FloatRange(0, 3_600), default=145.0, help="Faults go on for this long.")
+@click.option("--calm", type=click.FloatRange(0), default=5.0, help="Seconds between faults.")
+@click.option("--rate", type=click.FloatRange(1), default=800.0, help="The most pairs a second with every outcome.")
+def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: float) -> None:
+    known = {fault.__name__: fault for fault in FAULTS[store]}
+    if not known.keys() >= set(names):
+        raise click.BadParameter(f"the faults for {store} are {', '.join(known)}", param_hint="--fault")
     began = time.monotonic()
-    with TemporaryDirectory() as directory:
-        result = mayhem.run(Path(directory), store, pairs, kinds, faults, workers=2)
+    with deployed(store, workers=(2, 1), durable=True) as deployment:
+        result = run(deployment, [known[name] for name in names or known], seconds, calm, rate)
     click.echo(json.dumps({"store": store, "seconds": round(time.monotonic() - began), **result}, indent=2))
-    if not is_faultless(result):
-        raise click.ClickException("what was learned is not what was accepted")
+    if found := misses(result):
+        raise click.ClickException("; ".join(found))
 
 
 if __name__ == "__main__":

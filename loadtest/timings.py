@@ -1,4 +1,8 @@
-"""Times each route, client call and command on a small and a large service: `python -m loadtest.timings`."""
+"""Times each route, client call and command on a small and a large service, on Redis.
+
+Small is 10 candidates × 10 features, 10 groups, a log of 1,000 rewards and batches of 10. Large is 500 × 64, 10,000
+groups in shadow, a log of 100,000 and batches of 10,000.
+"""
 
 import asyncio
 import statistics
@@ -7,20 +11,22 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import click
 import numpy as np
 from rich.console import Console
 from rich.table import Table
 
 from denband import AsyncClient, Client
+from loadtest.options import runs_option
 from loadtest.servers.processes import RedisServer, Replica, eventually
 
 PLACEMENT = "timings"
-REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,14 @@ class Size:
     batch: int
 
 
-SMALL, LARGE = Size(10, 10, 10, 1_000, 10), Size(500, 64, 10_000, 100_000, 10_000)
+SIZES = {"small": Size(10, 10, 10, 1_000, 10), "large": Size(500, 64, 10_000, 100_000, 10_000)}
 
 
-def median_milliseconds(call: Callable[..., object], prepare: Callable[[], tuple[Any, ...]] = tuple) -> float:
+def median_milliseconds(
+    runs: int, call: Callable[..., object], prepare: Callable[[], tuple[Any, ...]] = tuple
+) -> float:
     times = []
-    for _ in range(REPEATS):
+    for _ in range(runs):
         arguments = prepare()
         began = time.perf_counter()
         call(*arguments)
@@ -49,8 +57,9 @@ def median_milliseconds(call: Callable[..., object], prepare: Callable[[], tuple
 class Bench:
     """A service that has been filled to a size."""
 
-    def __init__(self, size: Size, client: Client, url: str) -> None:
+    def __init__(self, size: Size, client: Client, url: str, runs: int) -> None:
         self.size, self.client, self.url = size, client, url
+        self._timed = partial(median_milliseconds, runs)
         self._rng = np.random.default_rng(0)
         self._names = (f"fresh-{number}" for number in count())
         self.candidates = [{"id": arm, "features": self._features()} for arm in range(size.candidates)]
@@ -63,7 +72,7 @@ class Bench:
         self._await_learning()
 
     def routes(self) -> dict[str, float]:
-        client, timed = self.client, median_milliseconds
+        client, timed = self.client, self._timed
         items = {f"item-{number}": self._features() for number in range(self.size.batch)}
         times = {
             "client.recommend": timed(self._recommend),
@@ -105,13 +114,12 @@ class Bench:
             "export": [log, "--url", self.url, "--placement", PLACEMENT, "--group", "default"],
             "replay": [log, "--json"],
             "backup": [backup, "--redis-url", redis_url],
-            "restore": [backup, "--data-dir", folder / "restored"],
+            "restore": [backup, "--data-dir", folder / "restored", "--replace"],
         }
         times = {}
         for name, arguments in commands.items():
-            began = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "denband", name, *arguments], check=True, capture_output=True)
-            times[f"denband {name}"] = 1000 * (time.perf_counter() - began)
+            command = [sys.executable, "-m", "denband", name, *arguments]
+            times[f"denband {name}"] = self._timed(partial(subprocess.run, command, check=True, capture_output=True))
         return times
 
     def _features(self) -> list[float]:
@@ -131,7 +139,7 @@ class Bench:
     def _async_recommend(self) -> float:
         with asyncio.Runner() as runner:
             client = AsyncClient(self.url, timeout=30)
-            took = median_milliseconds(
+            took = self._timed(
                 lambda: runner.run(client.recommend(self.candidates, placement=PLACEMENT, deferred=True))
             )
             runner.run(client.aclose())
@@ -155,19 +163,29 @@ class Bench:
         eventually(learned, 120)
 
 
-def measure(size: Size) -> dict[str, float]:
+def measure(size: Size, runs: int) -> dict[str, float]:
     with TemporaryDirectory() as name, RedisServer(Path(name)) as redis:
         with Replica(Path(name), redis.url) as replica, Client(replica.url, timeout=30) as client:
-            bench = Bench(size, client, replica.url)
+            bench = Bench(size, client, replica.url, runs)
             times = bench.routes() | bench.commands(Path(name), redis.url)
-        began = time.perf_counter()
-        with Replica(Path(name), redis.url):
-            return times | {"denband serve, until ready": 1000 * (time.perf_counter() - began)}
+
+        def serve() -> None:
+            with Replica(Path(name), redis.url):
+                pass
+
+        return times | {"denband serve, until ready": median_milliseconds(runs, serve)}
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("sizes", nargs=-1, type=click.Choice(list(SIZES)))
+@runs_option
+def main(sizes: tuple[str, ...], runs: int) -> None:
+    columns = {size: measure(SIZES[size], runs) for size in sizes or SIZES}
+    table = Table("Call", *(f"{size}, ms" for size in columns))
+    for call in next(iter(columns.values())):
+        table.add_row(call, *(f"{times[call]:,.1f}" for times in columns.values()))
+    Console().print(table)
 
 
 if __name__ == "__main__":
-    small, large = measure(SMALL), measure(LARGE)
-    table = Table("Call", "Small, ms", "Large, ms")
-    for call in small:
-        table.add_row(call, *(f"{times[call]:,.{times[call] < 10:d}f}" for times in (small, large)))
-    Console().print(table)
+    main()

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,6 +44,16 @@ class Result:
     freshness: tuple[float, float] | None = None
 
 
+def median_of(runs: list[Result]) -> Result:
+    """Each figure's own median, over the runs of one trial."""
+    medians = {}
+    for field in fields(Result):
+        values = [getattr(run, field.name) for run in runs]
+        if not isinstance(values[0], str | None):
+            medians[field.name] = np.median(values, axis=0).tolist()
+    return replace(runs[0], **medians)
+
+
 class Peer(Process):
     def __init__(self, folder: Path, redis_url: str | None) -> None:
         port = free_port()
@@ -77,7 +87,7 @@ def trial(workload: Workload, contender: str, plan: Plan, *, latency: bool = Fal
         if contender in _FSYNC:
             result.bytes_per_pair = (_appended(redis) - written) / cost.pairs
         if ours:
-            result.idle_share = meter.idle_share(2)
+            result.idle_share = meter.idle_share(1)
             _check_learned(server.url, accepted + cost.pairs)
         if latency:
             result.latency = _latency(server.url, traffic, plan, cost.pairs_per_second / 2)

@@ -47,13 +47,13 @@ PEERS = {
     ),
     "bayesianbandits": (
         partial(_picks, ForgetfulThompson),
-        [{"rate": rate} for rate in (0.95, 0.99, 0.999, 1)],
+        [{"rate": rate} for rate in (0.8, 0.9, 0.97, 0.99, 0.999, 1)],
     ),
     "discounted-linucb": (
         partial(_picks, DiscountedLinUCB),
         [
             {"memory": memory, "alpha": alpha, "ridge": ridge}
-            for memory in (20, 50, 100, 300, 1e3, 3e3, 1e4, 1e9)
+            for memory in (5, 10, 20, 50, 100, 300, 1e3, 3e3, 1e4, 1e9)
             for alpha, ridge in ((0.1, 0.1), (0.3, 0.1), (0.3, 1))
         ],
     ),

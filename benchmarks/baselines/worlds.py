@@ -138,7 +138,7 @@ def _offered_ids(visits: Visits) -> Indices:
 
 
 def _codes(values: list[Any]) -> Indices:
-    return np.unique([str(value) for value in values], return_inverse=True).inverse_indices
+    return np.unique_inverse([str(value) for value in values]).inverse_indices
 
 
 def _standardised(values: list[float | None]) -> Floats:

@@ -1,9 +1,10 @@
 """Compares what callers were told with what the store holds."""
 
-from collections import Counter
+import json
+from functools import partial
+from typing import Any
 
 from denband.models.registry import new_model
-from denband.serving.admin import exporting
 from denband.serving.service import Service
 from denband.serving.state import log
 from denband.serving.state.keys import keys_named
@@ -11,52 +12,58 @@ from denband.serving.state.records import VERSION_BYTES
 from denband.serving.train.ensemble import teach
 from denband.store import codec
 from denband.store import operations as op
+from denband.store.interface import Store
 from denband.store.opening import with_store
-from loadtest.chaos.traffic import PLACEMENT
+from loadtest.chaos.callers import Record
+from loadtest.servers.connection import Connection
+from loadtest.servers.deployment import Deployment
 from loadtest.servers.processes import eventually
 
-FAULTLESS = {"lost": 0, "learned twice or unasked": 0, "unequal ensembles": 0, "unexpected answers": 0}
+MUST_BE_ZERO = ("lost", "learned twice or unasked", "learned but not logged", "unequal ensembles", "unexpected answers")
 
 
-def audit(traffic, redis_url, directory):
-    """Ends the waiting decisions, lets the service finish, and counts."""
-    with traffic.replicas[0].http() as http:
-        http.patch(f"/placements/{PLACEMENT}", json={"reward_window_seconds": 0.001}).raise_for_status()
-
-        def finished():
-            groups = http.get("/groups", params={"placement": PLACEMENT}).json().get("groups")
-            return groups and not any(group["waiting"] for group in groups) and groups
-
-        groups = eventually(finished, 120)
-    logged, unequal = with_store(redis_url, directory, _examine)
-    accepted = Counter((decision_id, *rest) for decision_id, rest in traffic.accepted.items())
+def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
+    """Ends the waiting decisions of one placement, lets the service finish, and counts."""
+    with Connection(deployment.url, timeout=120) as connection:
+        path = f"/placements/{record.placement}"
+        settings = connection.call("PATCH", path, {"reward_window_seconds": 0.001}).json()
+        groups = eventually(lambda: _finished_groups(connection, record.placement), 120, poll_seconds=0.25)
+        lines = connection.call("GET", f"/export?placement={record.placement}").content.splitlines()
+    rows = [(row["decision_id"], row["group"], row["reward"]) for row in map(json.loads, lines)]
+    # A decision that was dropped has no reward.
+    logged = [(decision_id, group, reward) for decision_id, group, reward in rows if reward is not None]
+    sent = record.accepted | record.unconfirmed
+    unsent = [reward for *_, reward in set(logged) - sent]
+    silences = unsent.count(settings["missing_reward"])
+    repeats = len(logged) - len({decision_id for decision_id, *_ in logged})
+    learned = sum(group["learned"] for group in groups)
+    compare = partial(_unequal_ensembles, record.placement, [group["group"] for group in groups])
     return {
-        "accepted": accepted.total(),
-        "learned": sum(group["learned"] for group in groups),
+        "accepted": len(record.accepted),
+        "silences learned": silences,
+        "learned": learned,
+        "dropped": sum(group["dropped"] for group in groups),
         "change points": sum(len(group["change_points"]) for group in groups),
-        "lost": (accepted - logged).total(),
-        "learned twice or unasked": (logged - accepted).total(),
-        "unequal ensembles": unequal,
-        "unexpected answers": len(traffic.surprises),
+        **record.counts,
+        "lost": len(record.accepted - set(logged)),
+        "learned twice or unasked": repeats + len(unsent) - silences,
+        "learned but not logged": learned - len(logged),
+        "unequal ensembles": with_store(deployment.redis_url, deployment.directory, compare),
+        "unexpected answers": record.surprises[:10],
     }
 
 
-def is_faultless(result):
-    return result["accepted"] == result["learned"] and FAULTLESS.items() <= result.items()
+def _finished_groups(connection: Connection, placement: str) -> list[dict[str, Any]]:
+    groups = connection.call("GET", f"/groups?placement={placement}").json()["groups"]
+    return [] if any(group["waiting"] for group in groups) else groups
 
 
-async def _examine(store):
+async def _unequal_ensembles(placement: str, groups: list[str], store: Store) -> int:
     service = Service(store)
-    await service.placements.sync()
-    logged, unequal = Counter(), 0
-    for summary in await service.inspector.summaries(PLACEMENT):
-        async for rows in exporting.rows(store, service.placements.salt, summary, 0):
-            logged.update((row["decision_id"], row["group"], row["reward"]) for row in rows)
-        unequal += not await equals_undisturbed(service, PLACEMENT, summary.group)
-    return logged, unequal
+    return sum([not await equals_undisturbed(service, placement, group) for group in groups])
 
 
-async def equals_undisturbed(service, placement, group):
+async def equals_undisturbed(service: Service, placement: str, group: str) -> bool:
     """Whether the stored state, and the published serving copy, are bit for bit those of one pass over the log."""
     keys, settings = keys_named(placement, group), await service.settings(placement)
     undisturbed = new_model(settings.policy, settings.parameters)

@@ -1,70 +1,134 @@
-"""Two replicas under load, while things are killed and paused."""
+"""The faults. Each returns once what it broke is running again."""
 
 import signal
 import time
-from collections import Counter
-from contextlib import ExitStack
-from itertools import cycle, islice
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+from redis import RedisError
 
 from denband.serving.train.membership import LEASE_SECONDS
-from loadtest.chaos.audit import audit
-from loadtest.chaos.traffic import Traffic
-from loadtest.servers.processes import RedisServer, Replica, eventually
+from loadtest.chaos.clicks import WINDOW_SECONDS
+from loadtest.servers.deployment import Deployment
+from loadtest.servers.processes import RedisServer, eventually
+from loadtest.servers.topologies import Sentinel
 
-DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
-PAIRS_BETWEEN_FAULTS = 100
+# Longer than the clicks' window, and than a worker waits for Redis, so that calls which it gave up on still run.
+OUTAGE_SECONDS = WINDOW_SECONDS + 1
+FAILOVER_SECONDS = 90
 
-
-def kill_replica(replicas, redis):
-    replicas[1].stop()
-    replicas[1].start()
-
-
-def kill_worker(replicas, redis):
-    eventually(replicas[0].workers, 400)[0].kill()
+Fault = Callable[[Deployment], None]
 
 
-def pause_past_lease(replicas, redis):
-    with replicas[1].paused():
+def kill_replica(deployment: Deployment) -> None:
+    deployment.replicas[1].stop()
+    deployment.replicas[1].start()
+
+
+def kill_worker(deployment: Deployment) -> None:
+    eventually(deployment.replicas[0].workers, 400)[0].kill()
+
+
+def pause_replica(deployment: Deployment) -> None:
+    with deployment.replicas[1].paused():
         time.sleep(LEASE_SECONDS + 1)
 
 
-def drain_replica(replicas, redis):
-    assert replicas[1].stop(signal.SIGTERM) in (0, -signal.SIGTERM)
-    replicas[1].start()
+def drain_replica(deployment: Deployment) -> None:
+    status = deployment.replicas[1].stop(signal.SIGTERM)
+    if status not in (0, -signal.SIGTERM):
+        raise RuntimeError(f"the replica ended with status {status}")
+    deployment.replicas[1].start()
 
 
-def kill_redis(replicas, redis):
-    redis.stop()
-    redis.start()
+def kill_service(deployment: Deployment) -> None:
+    for replica in deployment.replicas:
+        replica.stop()
+    time.sleep(OUTAGE_SECONDS)
+    for replica in deployment.replicas:
+        replica.launch()
+    for replica in deployment.replicas:
+        replica.ready()
 
 
-def hang_redis(replicas, redis):
-    # Longer than a worker waits, so that calls which it gave up on still run.
-    with redis.paused():
-        time.sleep(2.5)
+def kill_redis(deployment: Deployment) -> None:
+    deployment.redis.stop()
+    time.sleep(OUTAGE_SECONDS)
+    deployment.redis.start()
 
 
-def flush_scripts(replicas, redis):
-    redis.call("SCRIPT", "FLUSH")
+def hang_redis(deployment: Deployment) -> None:
+    with deployment.redis.paused():
+        time.sleep(OUTAGE_SECONDS)
 
 
-PROCESS_FAULTS = [kill_replica, kill_worker, pause_past_lease, drain_replica]
-REDIS_FAULTS = [kill_redis, hang_redis, flush_scripts]
+def flush_scripts(deployment: Deployment) -> None:
+    deployment.redis.call("SCRIPT", "FLUSH")
 
 
-def run(directory, store, pairs, kinds, faults, workers=1):
-    """Faults come at even steps of progress. The load goes on until the last is over, and at least `pairs` are made."""
-    with ExitStack() as stack:
-        redis = stack.enter_context(RedisServer(directory, *DURABLE)) if store == "redis" else None
-        url = redis and redis.url
-        replicas = [stack.enter_context(Replica(directory, url, count)) for count in (workers, 1)]
-        made = Counter()
-        with Traffic(replicas, float("inf")) as traffic:
-            for index, fault in enumerate(islice(cycle(kinds), faults), 1):
-                traffic.reach(pairs * index // (faults + 1))
-                fault(replicas, redis)
-                made[fault.__name__] += 1
-                traffic.advance(PAIRS_BETWEEN_FAULTS)
-            traffic.reach(pairs)
-        return {"faults": dict(made), **traffic.counts, **audit(traffic, url, directory)}
+def fill_redis(deployment: Deployment) -> None:
+    redis = deployment.redis
+    # Well below what it holds, since buffers that come and go count too.
+    redis.call("CONFIG", "SET", "maxmemory", redis.call("INFO")["used_memory"] // 2)
+    time.sleep(OUTAGE_SECONDS)
+    redis.call("CONFIG", "SET", "maxmemory", 0)
+
+
+def fill_disk(deployment: Deployment) -> None:
+    """A limit on the size of files makes each write fail, as a full disk does, and needs no privileges."""
+    parents = [psutil.Process(replica.process.pid) for replica in deployment.replicas]
+    processes = parents + [worker for replica in deployment.replicas for worker in replica.workers()]
+    soft, hard = parents[0].rlimit(psutil.RLIMIT_FSIZE)
+    for process in processes:
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, hard))
+    time.sleep(OUTAGE_SECONDS)
+    for process in processes:
+        process.rlimit(psutil.RLIMIT_FSIZE, (soft, hard))
+
+
+def planned_failover(deployment: Deployment) -> None:
+    sentinel = deployment.sentinel
+    old = _primary(sentinel)
+
+    def failover_begins() -> bool:
+        # A sentinel refuses while it has no fresh word from a replica.
+        with suppress(RedisError):
+            return bool(sentinel.call("SENTINEL", "FAILOVER", "shop"))
+        return False
+
+    eventually(failover_begins, FAILOVER_SECONDS)
+    _await_demotion(sentinel, old)
+
+
+def kill_primary(deployment: Deployment) -> None:
+    sentinel = deployment.sentinel
+    old = _primary(sentinel)
+    old.stop()
+    eventually(lambda: _primary(sentinel) is not old, FAILOVER_SECONDS)
+    old.start()
+    _await_demotion(sentinel, old)
+
+
+def _primary(sentinel: Sentinel) -> RedisServer:
+    with sentinel.client() as client:
+        port = client.sentinel_master("shop")["port"]
+    return next(node for node in (sentinel.primary, sentinel.replica) if node.port == port)
+
+
+def _await_demotion(sentinel: Sentinel, old: RedisServer) -> None:
+    def follows_the_new_primary() -> bool:
+        # The sentinel closes a node's connections when it changes its role.
+        with suppress(RedisError):
+            return old.call("INFO").get("master_link_status") == "up" and sentinel.is_ready()
+        return False
+
+    eventually(follows_the_new_primary, FAILOVER_SECONDS)
+
+
+_OF_PROCESSES = [kill_service, kill_replica, kill_worker, pause_replica, drain_replica]
+FAULTS: dict[str, list[Fault]] = {
+    "redis": [kill_redis, fill_redis, hang_redis, flush_scripts, *_OF_PROCESSES],
+    "sentinel": [planned_failover, kill_primary, kill_service, kill_replica],
+    "sqlite": [fill_disk, *_OF_PROCESSES],
+}

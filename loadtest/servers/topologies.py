@@ -1,7 +1,9 @@
 """Redis Cluster and Sentinel, made of real servers on loopback."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import redis
 
@@ -11,22 +13,22 @@ SLOTS = 16_384
 QUICK_SYNC = ("--repl-diskless-sync-delay", 0)
 
 
-def _server(directory, name, *options):
+def _server(directory: Path, name: str, *options: object) -> RedisServer:
     (directory / name).mkdir()
     return RedisServer(directory / name, *QUICK_SYNC, *options)
 
 
 class Cluster:
-    def __init__(self, nodes):
+    def __init__(self, nodes: list[RedisServer]) -> None:
         self.nodes, self.url = nodes, nodes[0].url
         self.ids = {node: node.call("CLUSTER", "MYID") for node in nodes}
 
-    def owner(self, slot):
+    def owner(self, slot: int) -> RedisServer:
         ranges = next(node for node in self.nodes if node.is_ready()).call("CLUSTER", "SLOTS")
         port = next(primary[1] for first, last, primary, *_ in ranges if first <= slot <= last)
         return next(node for node in self.nodes if node.port == port)
 
-    def move(self, slot):
+    def move(self, slot: int) -> None:
         """Hand a slot to the next shard a few keys at a time, as `redis-cli --cluster reshard` does."""
         source = self.owner(slot)
         target = self.nodes[(self.nodes.index(source) + 1) % len(self.nodes)]
@@ -38,11 +40,11 @@ class Cluster:
             node.call("CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
 
     @contextmanager
-    def resharding(self, slots):
+    def resharding(self, slots: list[int]) -> Iterator[None]:
         """Keeps moving these slots from shard to shard."""
         stopping = threading.Event()
 
-        def move():
+        def move() -> None:
             while True:
                 for slot in slots:
                     self.move(slot)
@@ -59,7 +61,7 @@ class Cluster:
 
 
 @contextmanager
-def cluster(directory, shards=3, replicas=False, node_timeout=15_000):
+def cluster(directory: Path, shards: int = 3, replicas: bool = False, node_timeout: int = 15_000) -> Iterator[Cluster]:
     with ExitStack() as stack:
         buses = [free_port() for _ in range(shards * (1 + replicas))]
         options = "--cluster-enabled", "yes", "--cluster-node-timeout", node_timeout, "--cluster-port"
@@ -83,7 +85,7 @@ def cluster(directory, shards=3, replicas=False, node_timeout=15_000):
 class Sentinel(RedisServer):
     """Watches a primary that has one replica."""
 
-    def __init__(self, directory, primary, replica):
+    def __init__(self, directory: Path, primary: RedisServer, replica: RedisServer) -> None:
         super().__init__(directory)
         self.primary, self.replica = primary, replica
         # The first address is dead, as a sentinel may be.
@@ -95,13 +97,14 @@ class Sentinel(RedisServer):
         )
         self.command = ["redis-server", str(settings), "--sentinel"]
 
-    def is_ready(self):
+    def is_ready(self) -> bool:
         with suppress(redis.RedisError), self.client() as client:
             return any(each["master-link-status"] == "ok" for each in client.sentinel_slaves("shop"))
+        return False
 
 
 @contextmanager
-def sentinel(directory):
+def sentinel(directory: Path) -> Iterator[Sentinel]:
     with (
         _server(directory, "primary") as primary,
         _server(directory, "replica", "--replicaof", "127.0.0.1", primary.port) as replica,
@@ -111,5 +114,5 @@ def sentinel(directory):
             yield watching
 
 
-def _in_step(replica):
+def _in_step(replica: RedisServer) -> bool:
     return replica.call("INFO").get("master_link_status") == "up"

@@ -1,5 +1,6 @@
-"""Programs that only some tests need. Such a test is skipped without its program."""
+"""Programs that only some tests need. Without its program such a test is skipped, except in CI, where it fails."""
 
+import os
 import shutil
 from contextlib import closing, contextmanager
 
@@ -9,7 +10,10 @@ from playwright.sync_api import sync_playwright
 
 def program(*names):
     """The path of the first of these that is installed."""
-    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not on PATH")
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return give_up(f"{names[0]} is not on PATH")
 
 
 @contextmanager

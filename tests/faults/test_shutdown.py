@@ -1,23 +1,8 @@
-"""The short form of `python -m loadtest.faults`."""
-
 import signal
 import socket
 
-import pytest
-
-from loadtest.chaos import mayhem
-from loadtest.chaos.audit import is_faultless
 from loadtest.servers.processes import Replica, eventually
 from tests.support.shop import Shop
-
-FAULTS = {"redis": [mayhem.kill_redis, mayhem.pause_past_lease, mayhem.kill_replica], "sqlite": [mayhem.kill_replica]}
-
-
-@pytest.mark.parametrize("kind", FAULTS)
-def test_each_accepted_reward_is_learned_once_through_kills_and_pauses(tmp_path, kind):
-    result = mayhem.run(tmp_path, kind, 800, FAULTS[kind], len(FAULTS[kind]))
-    assert is_faultless(result), result
-    assert result["retried calls"]
 
 
 def test_sigterm_finishes_the_request_in_hand(tmp_path):

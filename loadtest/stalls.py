@@ -1,0 +1,146 @@
+"""Times one caller's small pages while another sends the costliest legal request to each route in turn.
+
+The service has one worker and default settings. Pages follow a fixed schedule, from a process of their own, and are
+timed from when they were due, for as long as a heavy call and its learning last. The run fails unless, for each call,
+their 99th percentile is under the limit and all of them are recorded.
+"""
+
+import multiprocessing
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
+from statistics import median
+from threading import Event
+from typing import NamedTuple
+
+import click
+import numpy as np
+
+from loadtest.heavy_calls import PARTS, HeavyCall, HeavyCaller
+from loadtest.options import runs_option, stores_option
+from loadtest.probes import schedule
+from loadtest.servers.connection import Connection, RefusedError, encoded
+from loadtest.servers.deployment import deployed
+
+PAGES_A_SECOND = 100
+TIMEOUT_SECONDS = 600
+CANDIDATES = [{"id": arm, "features": {"brand": f"brand-{arm % 3}", "price": 10 + arm}} for arm in range(10)]
+PAGES = [
+    encoded({"placement": "bystander", "group": f"group-{group}", "candidates": CANDIDATES, "context": {"hour": 21}})
+    for group in range(8)
+]
+
+
+class Pages(NamedTuple):
+    """What the other caller met during one heavy call."""
+
+    seconds: float
+    p99_ms: float
+    slowest_ms: float
+    recorded: float
+    # Why the heavy call itself failed, if it did.
+    failure: str = ""
+
+
+def time_pages(url: str, begun: Event, ended: Event, least_seconds: float) -> Pages:
+    """Every page that fell due before the heavy call ended is sent, however late."""
+    times, recorded = [], []
+    with Connection(url, TIMEOUT_SECONDS) as connection:
+        start, end = time.perf_counter(), float("inf")
+        begun.set()
+        for due in schedule(PAGES_A_SECOND):
+            if due > end:
+                break
+            recorded.append(connection.recommend(PAGES[len(times) % len(PAGES)])["recorded"])
+            now = time.perf_counter()
+            times.append(1_000 * (now - due))
+            if now < end and now > start + least_seconds and ended.is_set():
+                end = now
+    return Pages(end - start, float(np.percentile(times, 99)), max(times), float(np.mean(recorded)))
+
+
+def teach(connection: Connection) -> None:
+    """So that the pages are ranked by models that have learned."""
+    for number in range(20 * len(PAGES)):
+        answer = connection.recommend(PAGES[number % len(PAGES)])
+        connection.send("POST", "/feedback", {"decision_id": answer["decision_id"], "reward": number % 3 == 0})
+
+
+def measure(store: str, parts: tuple[str, ...], scale: float, least_seconds: float) -> Iterator[tuple[str, Pages]]:
+    context = multiprocessing.get_context("spawn")
+    with (
+        context.Manager() as manager,
+        ProcessPoolExecutor(1, context) as pool,
+        deployed(store) as deployment,
+        Connection(deployment.url, TIMEOUT_SECONDS) as connection,
+    ):
+        teach(connection)
+        # The first row shows what the machine itself adds.
+        for call in chain([HeavyCall("nothing", lambda: None)], HeavyCaller(connection, scale).calls(parts)):
+            begun, ended = manager.Event(), manager.Event()
+            pages = pool.submit(time_pages, deployment.url, begun, ended, least_seconds)
+            begun.wait(60)
+            try:
+                failure = failure_of(call)
+            finally:
+                ended.set()
+            yield call.name, pages.result()._replace(failure=failure)
+
+
+def failure_of(call: HeavyCall) -> str:
+    try:
+        call.send()
+    except (RefusedError, TimeoutError) as error:
+        return str(error)
+    return ""
+
+
+def combined(runs: list[Pages]) -> Pages:
+    """The median of each time, but the worst of the rest."""
+    return Pages(
+        median(run.seconds for run in runs),
+        median(run.p99_ms for run in runs),
+        median(run.slowest_ms for run in runs),
+        min(run.recorded for run in runs),
+        max(run.failure for run in runs),
+    )
+
+
+def row(name: str, pages: Pages) -> str:
+    figures = f"{pages.seconds:8.1f}{pages.p99_ms:9.1f}{pages.slowest_ms:12.1f}{pages.recorded:10.1%}"
+    return f"{name:50}{figures}  {pages.failure}".rstrip()
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@stores_option
+@runs_option
+@click.option("--scale", type=click.FloatRange(0, 1), default=1.0, help="Heavy calls' size, as a share of the limits.")
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=1.0, help="Time pages for at least this long in each call."
+)
+@click.option("--limit", type=click.FloatRange(0), default=100.0, help="Of the 99th percentile, in milliseconds.")
+def main(
+    parts: tuple[str, ...], stores: tuple[str, ...], runs: int, scale: float, seconds: float, limit: float
+) -> None:
+    missed = []
+    for store in stores:
+        by_call = defaultdict(list)
+        for _ in range(runs):
+            for name, pages in measure(store, parts or PARTS, scale, seconds):
+                click.echo(row(name, pages), err=True)
+                by_call[name].append(pages)
+        click.echo(f"{store:50}{'seconds':>8}{'p99 ms':>9}{'slowest ms':>12}{'recorded':>10}")
+        for name, each_run in by_call.items():
+            pages = combined(each_run)
+            click.echo(row(name, pages))
+            if pages.p99_ms >= limit or pages.recorded < 1 or pages.failure:
+                missed.append(f"{name} ({store})")
+    if missed:
+        raise click.ClickException(f"the limit was missed during: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()
