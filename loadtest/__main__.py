@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from loadtest import display
 from loadtest.options import runs_option
-from loadtest.trials import (
+from loadtest.throughput import display
+from loadtest.throughput.trials import (
     AOF,
     AOF_ALWAYS,
     DENBAND,
@@ -24,16 +24,15 @@ from loadtest.trials import (
     median_of,
     trial,
 )
-from loadtest.workloads import Workload
+from loadtest.throughput.workloads import Workload
 
 MIDDLE = Workload(50, 32)
 SIZES = [Workload(10, 10), MIDDLE, Workload(500, 64)]
-NAMED = [Workload(10, 8, "named"), Workload(50, 8, "named")]
 
 SUITES: dict[str, list[Callable[..., Result]]] = {
     "sizes": [partial(trial, size, who, latency=True) for size in SIZES for who in (DENBAND, PEER)],
     "peer-with-redis": [partial(trial, size, PEER_WITH_REDIS, latency=True) for size in SIZES],
-    "named": [partial(trial, size, who) for size in NAMED for who in (DENBAND, PEER)],
+    "named": [partial(trial, Workload(50, 8, "named"), who) for who in (DENBAND, PEER)],
     "registered": [partial(trial, Workload(500, 64, "registered"), DENBAND)],
     "groups": [
         partial(trial, Workload(50, 32, groups=1), DENBAND),

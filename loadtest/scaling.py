@@ -15,12 +15,12 @@ import click
 import numpy as np
 
 from denband import limits
-from loadtest.driver import Meter
 from loadtest.options import runs_option, stores_option
-from loadtest.probes import schedule
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment, deployed
 from loadtest.servers.processes import eventually
+from loadtest.throughput.driver import Meter
+from loadtest.throughput.probes import schedule
 
 PLACEMENT = "scaling"
 GROWTH = 10

@@ -18,10 +18,10 @@ import numpy as np
 import psutil
 from scipy.stats import theilslopes
 
-from loadtest.probes import schedule
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment, deployed
 from loadtest.servers.processes import RedisServer
+from loadtest.throughput.probes import schedule
 
 SETTINGS = {"reward_window_seconds": 5, "retention_megabytes": 0.1}
 # About 7,700 of these groups fill the cache of serving copies, and 5,300 that of ensembles. At the default rate, it

@@ -20,9 +20,9 @@ import numpy as np
 
 from loadtest.heavy_calls import PARTS, HeavyCall, HeavyCaller
 from loadtest.options import runs_option, stores_option
-from loadtest.probes import schedule
 from loadtest.servers.connection import Connection, RefusedError, encoded
 from loadtest.servers.deployment import deployed
+from loadtest.throughput.probes import schedule
 
 PAGES_A_SECOND = 100
 TIMEOUT_SECONDS = 600

@@ -1,95 +1,59 @@
-"""Simulated front ends. Each world yields rounds of (candidates, context, each candidate's expected reward)."""
+"""Simulated front ends, each an endless run of rounds, and the loop that plays them."""
 
-from random import Random
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg.blas import dger
 
-from denband.features.offer import Candidate, Item, Offer
-from denband.models.model import Observation
-from denband.models.registry import new_model
-from denband.policies.registry import DEFAULT_POLICY
-from denband.selection.selecting import select
+from denband.features.offer import Candidate
+from denband.policies.policy import Floats
 
-
-class Local:
-    """A model, driven as the service drives it."""
-
-    def __init__(self, seed, catalogue=None, policy=DEFAULT_POLICY):
-        self.model, self._rng = new_model(policy, {}), Random(seed)
-        self._items = catalogue and {arm: Item.of(features, arm) for arm, features in catalogue.items()}
-
-    def choose(self, candidates, context, count=1):
-        self._offer = Offer(candidates, context, self._items)
-        self._shown = select(self.model.view().score(self._offer)[0], self._rng, count).shown
-        return self._shown
-
-    def learn(self, rewards):
-        self.model.learn(
-            [Observation.of(self._offer, arm, slot, rewards[slot]) for slot, arm in enumerate(self._shown)]
-        )
-
-    def means(self, candidates):
-        return self.model.view().score(Offer(candidates))[1]
+# The candidates, the context, and each candidate's expected reward.
+Round = tuple[list[Any], dict[str, Any] | None, Floats]
 
 
-class Thompson:
-    """Thompson sampling with a Beta(1, 1) prior for each id."""
+class Agent(Protocol):
+    def choose(self, candidates: list[Any], context: dict[str, Any] | None, count: int) -> list[int]:
+        """The places of the candidates to show."""
 
-    def __init__(self, seed, arms):
-        self._rng, self._counts = np.random.default_rng(seed), np.ones((arms, 2))
-
-    def choose(self, candidates, context, count=1):
-        arms = np.array(candidates, int)
-        best = int(self._rng.beta(self._counts[arms, 1], self._counts[arms, 0]).argmax())
-        self._shown = arms[best]
-        return [best]
-
-    def learn(self, rewards):
-        self._counts[self._shown, int(rewards[0])] += 1
+    def learn(self, rewards: list[float]) -> None:
+        """The rewards of the last choice, by slot."""
 
 
-class FullLinUCB:
-    """Textbook LinUCB on every coordinate of a catalogue's vectors."""
-
-    def __init__(self, vectors, alpha, ridge=1.0):
-        self._vectors, self._alpha = vectors, alpha
-        self._inverse = np.eye(vectors.shape[1]) / ridge
-        self._means, self._leverages = np.zeros(len(vectors)), (vectors**2).sum(1) / ridge
-
-    def choose(self, candidates, context, count=1):
-        arms = np.array(candidates, int)
-        best = int((self._means[arms] + self._alpha * np.sqrt(self._leverages[arms])).argmax())
-        self._shown = arms[best]
-        return [best]
-
-    def learn(self, rewards):
-        gain = self._inverse @ self._vectors[self._shown]
-        shared, spread = self._vectors @ gain, 1 + self._leverages[self._shown]
-        self._means += shared * (rewards[0] - self._means[self._shown]) / spread
-        self._leverages -= shared**2 / spread
-        dger(-1 / spread, gain, gain, a=self._inverse.T, overwrite_a=True)
+class Product(NamedTuple):
+    candidate: Candidate
+    appeal: float
+    kind: int
+    cost: float
 
 
-def play(agent, world, rounds, seed, noise=None, exposure=(1.0,), drop=(0.0,) * 100):
+def play(
+    agent: Agent,
+    world: Iterable[Round],
+    rounds: int,
+    seed: int,
+    noise: float | None = None,
+    exposure: Sequence[float] = (1.0,),
+) -> Floats:
     """Rewards are clicks, or else have Gaussian `noise`. Returns each round's earned, best and average expectation."""
     rng, outcomes = np.random.default_rng([seed, 1]), []
-    for _, (candidates, context, rates) in zip(range(rounds), world, strict=False):
+    for candidates, context, rates in islice(world, rounds):
         shown = rates[agent.choose(candidates, context, len(exposure))]
-        expected = shown * exposure - drop[: len(shown)]
+        expected = shown * exposure
         draws = rng.random(len(shown)) < expected if noise is None else rng.normal(expected, noise)
         agent.learn(draws.astype(float).tolist())
         outcomes.append((shown @ exposure, np.sort(rates)[::-1][: len(shown)] @ exposure, rates.mean() * sum(exposure)))
     return np.array(outcomes).T
 
 
-def share_of_gain(outcomes):
+def share_of_gain(outcomes: Floats) -> float:
     """0 for choosing at random, 1 for always choosing the best."""
     earned, best, average = outcomes.sum(1)
     return (earned - average) / (best - average)
 
 
-def devices(seed):
+def devices(seed: int) -> Iterator[Round]:
     """Three devices that each like a different one of four bare ids, and a visit id that never repeats."""
     rng = np.random.default_rng(seed)
     while True:
@@ -98,7 +62,7 @@ def devices(seed):
         yield list("abcd"), context, np.where(np.arange(4) == device, 0.6, 0.1)
 
 
-def catalogue(seed, rates, offered=50):
+def catalogue(seed: int, rates: Floats, offered: int = 50) -> Iterator[Round]:
     """Ids from "0" up, a random few at a time."""
     rng, ids = np.random.default_rng(seed), np.arange(len(rates)).astype(str)
     while True:
@@ -106,18 +70,16 @@ def catalogue(seed, rates, offered=50):
         yield ids[arms].tolist(), None, rates[arms]
 
 
-def fixed(rates):
+def fixed(rates: Sequence[float]) -> Iterator[Round]:
     while True:
         yield [str(arm) for arm in range(len(rates))], None, np.asarray(rates)
 
 
-def embeddings(seed, shape, count=2_000, width=768):
+def embeddings(seed: int, shape: str, count: int, width: int = 768) -> tuple[Floats, Floats]:
     """Unit vectors, and a standardised linear taste for each."""
     rng = np.random.default_rng([seed, 2])
     if shape == "isotropic":
         vectors = rng.normal(size=(count, width))
-    elif shape == "low rank":
-        vectors = rng.normal(size=(count, 20)) @ rng.normal(size=(20, width)) + rng.normal(size=(count, width))
     else:  # As sentence encoders give: a power-law spectrum about a large common mean.
         vectors = (rng.normal(size=(count, width)) * np.arange(1, width + 1) ** -0.5) @ rng.normal(size=(width, width))
         vectors += 3 * rng.normal(size=width)
@@ -126,16 +88,18 @@ def embeddings(seed, shape, count=2_000, width=768):
     return vectors, (taste - taste.mean()) / taste.std()
 
 
-def shop(seed, rate=0.2, cents=100, brands=20, lifetime=None, offered=10):
+def shop(
+    seed: int, rate: float = 0.2, brands: int = 20, lifetime: int | None = None, offered: int = 10
+) -> Iterator[Round]:
     """Products with a brand, a price and a score; shoppers with a device and an age. Young ones mind the price."""
     rng = np.random.default_rng(seed)
     brand_appeal, affinity = rng.normal(0, 0.4, brands), rng.normal(0, 0.4, (3, 6))
 
-    def product():
+    def product() -> Product:
         brand, kind, cost, score = int(rng.integers(brands)), int(rng.integers(6)), rng.normal(), rng.random()
-        features = {"brand": f"b{brand}", "kind": f"k{kind}", "price": cents * 30 * np.exp(cost / 2).item()}
+        features = {"brand": f"b{brand}", "kind": f"k{kind}", "price": 3_000 * np.exp(cost / 2).item()}
         features |= {"score": score, "year": int(rng.integers(2015, 2027)), "new": bool(rng.integers(2))}
-        return Candidate(rng.bytes(6).hex(), features), brand_appeal[brand] + score - 0.5, kind, cost
+        return Product(Candidate(rng.bytes(6).hex(), features), brand_appeal[brand] + score - 0.5, kind, cost)
 
     stock = [product() for _ in range(200)]
     while True:
@@ -146,4 +110,4 @@ def shop(seed, rate=0.2, cents=100, brands=20, lifetime=None, offered=10):
         chosen = [stock[place] for place in rng.choice(200, offered, replace=False)]
         logits = np.array([own + affinity[device, kind] + 0.3 * cost * (age - 0.5) for _, own, kind, cost in chosen])
         rates = 1 / (1 + np.exp(-logits) * (1 - rate) / rate)
-        yield [entry[0] for entry in chosen], context | {"visit": rng.bytes(8).hex()}, rates
+        yield [each.candidate for each in chosen], context | {"visit": rng.bytes(8).hex()}, rates

@@ -1,6 +1,8 @@
-"""Seeded logs. `python -m benchmarks.environments.logs COUNT` prints the one that docs/replay.md measures with."""
+"""Seeded logs, as `denband replay` reads them."""
 
-import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -8,7 +10,9 @@ import numpy as np
 START = 1_800_000_000
 
 
-def linear_rows(count, arms=10, width=10, seed=0, change_at=None, noise=0.1):
+def linear_rows(
+    count: int, arms: int = 10, width: int = 10, seed: int = 0, change_at: int | None = None, noise: float = 0.1
+) -> Iterator[dict[str, Any]]:
     """A uniform logger's rows, with rewards linear in the features. At `change_at`, tastes reverse."""
     rng = np.random.default_rng(seed)
     taste = rng.normal(size=width) / width**0.5
@@ -23,11 +27,7 @@ def linear_rows(count, arms=10, width=10, seed=0, change_at=None, noise=0.1):
         }
 
 
-def write_lines(path, rows):
+def write_lines(path: Path, rows: Iterable[object]) -> Path:
     with path.open("wb") as file:
         file.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
     return path
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.writelines(msgspec.json.encode(row) + b"\n" for row in linear_rows(int(sys.argv[1])))

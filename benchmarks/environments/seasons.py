@@ -10,6 +10,9 @@ from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
 
 SEASONS = 4
+TURNS = SEASONS - 1
+# The turns that bring back a favourite, and so can reuse an expert.
+RETURNS = SEASONS - 2
 RANDOM_SHARE = 0.1
 BATCHES_A_SEASON = 30
 
@@ -24,7 +27,7 @@ class Shop(NamedTuple):
     category_size: int = 1
     devices: int = 1
 
-    def offer(self, device, named):
+    def offer(self, device: int, named: bool) -> Offer:
         categories = np.arange(self.products) // self.category_size
         if named:
             features = [{"category": f"c{own}"} if self.category_size > 1 else None for own in categories]
@@ -40,7 +43,7 @@ class Shop(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of the three turns of season, the last two bring back a favourite, and so can reuse an expert."""
+    """Turns of season that were announced, returns that reused an expert, all announcements, and clicks lost."""
 
     announced: int
     reused: int
@@ -57,7 +60,7 @@ SHOPS = {
 }
 
 
-def outcome(shop, seed, *, named, flat=False):
+def outcome(shop: Shop, seed: int, *, named: bool, flat: bool = False) -> Outcome:
     rng, model, regret = np.random.default_rng(seed), new_model(DEFAULT_POLICY, {}), 0.0
     offers = [shop.offer(device, named) for device in range(shop.devices)]
     categories, batch = np.arange(shop.products) // shop.category_size, shop.season // BATCHES_A_SEASON
@@ -80,5 +83,5 @@ def outcome(shop, seed, *, named, flat=False):
     return Outcome(len(first.keys() - {0}), reused, len(changes), regret)
 
 
-def total(shop, seeds, **form):
+def total(shop: Shop, seeds: range, **form: bool) -> Outcome:
     return Outcome(*np.sum([outcome(shop, seed, **form) for seed in seeds], 0).tolist())

@@ -1,21 +1,33 @@
-"""Shadow traffic with a known truth. `python -m benchmarks.environments.shadow` prints the table in docs/report.md."""
+"""Shadow traffic with a known truth."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from random import Random
 
 import numpy as np
 
-from denband.evaluation.report import findings
+from denband.evaluation.report import Findings, findings
 from denband.evaluation.tally import Tally
 from denband.selection.logged import Logged
-from denband.selection.selecting import select
+from denband.selection.selecting import Selection, select
 from denband.selection.shadow import Comparison
 
 NOW = 1_800_000_000.0
 
 
-def decide(logged, arms=10, *, best=0, predicted=None, epsilon=0.0, rollout=0.0, exploration=0.0, user=None, rng=None):
+def decide(
+    logged: Logged,
+    arms: int = 10,
+    *,
+    best: int = 0,
+    predicted: Sequence[float] | None = None,
+    epsilon: float = 0.0,
+    rollout: float = 0.0,
+    exploration: float = 0.0,
+    user: int | None = None,
+    rng: Random | None = None,
+) -> Selection:
     """Route a request for a bandit that ranks arm `best` first and the others in order."""
     rng = rng or Random(0)
     scores = -np.arange(1.0, arms + 1)
@@ -30,16 +42,18 @@ def decide(logged, arms=10, *, best=0, predicted=None, epsilon=0.0, rollout=0.0,
 class World:
     """The bandit picks arm 0. A click earns `hit` and no click `miss`."""
 
-    rates: list
-    chances: list
+    rates: list[float]
+    # The logger's chance of showing each arm.
+    chances: list[float]
     exploration: float = 0.0
     predicted: float = 0.0
     hit: float = 1.0
     miss: float = 0.0
     decisions: int = 100_000
-    outcomes: list = field(init=False)
+    # The chance of each way in which a decision can go, and what it adds to the report's sums.
+    outcomes: list[tuple[float, dict[str, np.ndarray]]] = field(init=False)
 
-    def __post_init__(self):
+    def __post_init__(self) -> None:
         rng, arms, self.outcomes = Random(0), len(self.rates), []
         for theirs in np.flatnonzero(self.chances).tolist():
             logged, wanted = Logged(theirs, self.chances[theirs]), 1 + arms * (self.exploration > 0)
@@ -54,10 +68,10 @@ class World:
                 tally.add(NOW, evidence, [self.hit if clicked else self.miss])
                 self.outcomes.append((chance, tally.sums()))
 
-    def value(self, rate):
+    def value(self, rate: float) -> float:
         return self.miss + rate * (self.hit - self.miss)
 
-    def looks(self, rng, count):
+    def looks(self, rng: np.random.Generator, count: int) -> Iterator[Findings]:
         """The findings at `count` moments of one run. Sums add up, so drawing how often each outcome came is exact."""
         moments = np.unique(np.geomspace(10, self.decisions, count).round().astype(int))
         chances = [chance for chance, _ in self.outcomes]
@@ -72,28 +86,25 @@ class World:
             }
             yield findings({name: value for name, value in sums.items() if value.any() or name.startswith("peak")})
 
-    def study(self, runs, looks, seed):
-        """The share of runs in which the worst interval held at every look, and that ever gave each verdict."""
+    def study(self, runs: int, looks: int, seed: int) -> tuple[float, dict[str, list[int]]]:
+        """The share of runs in which the worst interval held at every look, and when each verdict was first given."""
         rng = np.random.default_rng(seed)
+        held, called = [], {"better": [], "worse": [], "unsupported": []}
+        for _ in range(runs):
+            run = list(self.looks(rng, looks))
+            held.append(np.all([self._held(found) for found in run], axis=0))
+            for verdict, moments in called.items():
+                moments += [found.decisions for found in run if found.verdict == verdict][:1]
+        return float(np.mean(held, axis=0).min()), called
+
+    def _held(self, found: Findings) -> list[bool]:
+        """Whether each of the five intervals holds its true value. None is given until there is a lift."""
         bandit, logged = self.value(self.rates[0]), self.value(np.dot(self.rates, self.chances))
         truths = (bandit, bandit, bandit, logged, bandit - logged)
-        held, called = np.ones((runs, len(truths)), bool), {"better": [], "worse": [], "unsupported": []}
-        for run in range(runs):
-            first = {}
-            for found in self.looks(rng, looks):
-                first.setdefault(found.verdict, found.decisions)
-                if found.lift:
-                    intervals = (
-                        found.estimates.ips,
-                        found.estimates.snips,
-                        found.estimates.dr,
-                        found.logged,
-                        found.lift,
-                    )
-                    held[run] &= [i.low <= truth <= i.high for i, truth in zip(intervals, truths, strict=True)]
-            for verdict in called.keys() & first.keys():
-                called[verdict].append(first[verdict])
-        return held.mean(axis=0).min(), called
+        if not found.lift:
+            return [True] * len(truths)
+        intervals = found.estimates.ips, found.estimates.snips, found.estimates.dr, found.logged, found.lift
+        return [interval.low <= truth <= interval.high for interval, truth in zip(intervals, truths, strict=True)]
 
 
 UNIFORM = [0.1] * 10
@@ -112,13 +123,3 @@ WORLDS = {
     "Uniform logger and 10% exploration, no difference": World([0.05] * 10, UNIFORM, 0.1),
     "Logger that never shows the bandit's arm": World([0.02, 0.05, 0.05], [0, 0.5, 0.5], predicted=0.2),
 }
-
-if __name__ == "__main__":
-    print("| World | Decisions | Always covered | Ever `better` | Ever `worse` | Median decisions to that verdict |")
-    print("|---|---|---|---|---|---|")
-    for name, world in WORLDS.items():
-        covered, called = world.study(runs=200, looks=200, seed=3)
-        better, worse = called["better"], called["worse"]
-        median = f"{np.median(better + worse):,.0f}" if len(better + worse) > 100 else ""
-        shares = f"{covered:.1%} | {len(better) / 200:.1%} | {len(worse) / 200:.1%}"
-        print(f"| {name} | {world.decisions:,} | {shares} | {median} |", flush=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.environments import front_ends, seasons
-from benchmarks.environments.front_ends import Local, play
+from benchmarks.environments.front_ends import play
 from benchmarks.environments.seasons import SHOPS
 from denband.features.offer import Offer
 from denband.models.hybrid.table import BELIEF, HISTORY
@@ -12,6 +12,7 @@ from denband.models.hybrid.tail import CORE_WIDTH
 from denband.models.model import Observation
 from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY
+from tests.models.local import Local
 
 
 @pytest.mark.parametrize(

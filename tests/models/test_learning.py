@@ -5,11 +5,12 @@ import pytest
 
 from benchmarks import features
 from benchmarks.environments import front_ends
-from benchmarks.environments.front_ends import Local, play, share_of_gain
+from benchmarks.environments.front_ends import play, share_of_gain
 from denband.features.offer import Candidate, Offer
 from denband.models.model import Observation
 from denband.models.registry import model_from_state, new_model
 from denband.policies.registry import DEFAULT_POLICY
+from tests.models.local import Local
 
 
 def priced(seed, unit=1.0, origin=0.0, stray_at=None):

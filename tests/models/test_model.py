@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from benchmarks.environments.front_ends import Local, devices, play
+from benchmarks.environments.front_ends import devices, play
 from denband.features.offer import Candidate, Offer
 from denband.library.bandit import Bandit
 from denband.models.hybrid.table import CAPACITY
@@ -18,6 +18,7 @@ from denband.models.model import Observation
 from denband.models.registry import model_from_state, new_model, scorer_from_state
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from tests.features.support import flattened, objects, offer_of
+from tests.models.local import Local
 
 
 def mixed_offer(rng):

@@ -1,4 +1,3 @@
-import shutil
 from contextlib import aclosing
 
 import pytest
@@ -7,6 +6,7 @@ from redis.crc import key_slot
 from denband.store.opening import open_store
 from loadtest.servers import topologies
 from loadtest.servers.processes import RedisServer
+from tests.support.programs import program
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +23,7 @@ def sentinel(tmp_path_factory):
 
 @pytest.fixture
 def valkey(tmp_path):
-    if not shutil.which("valkey-server"):
-        pytest.skip("valkey-server is not on PATH")
-    with RedisServer(tmp_path, program="valkey-server") as server:
+    with RedisServer(tmp_path, program=program("valkey-server")) as server:
         yield server
 
 

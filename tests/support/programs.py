@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -24,3 +25,10 @@ def chromium():
         closing(playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])) as browser,
     ):
         yield browser
+
+
+def runnable_modules(package):
+    """What `python -m` can run in one of the repository's folders."""
+    root = Path(package.__file__).parents[1]
+    paths = [path for path in (root / package.__name__).rglob("*.py") if '__name__ == "__main__"' in path.read_text()]
+    return {".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__main__") for path in paths}

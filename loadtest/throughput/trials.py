@@ -12,10 +12,10 @@ import httpx
 import numpy as np
 
 from denband import Client, limits
-from loadtest import probes
-from loadtest.driver import Load, Meter, peak
 from loadtest.servers.processes import Process, RedisServer, Replica, free_port
-from loadtest.workloads import PLACEMENT, Traffic, Workload
+from loadtest.throughput import probes
+from loadtest.throughput.driver import Load, Meter, peak
+from loadtest.throughput.workloads import PLACEMENT, Traffic, Workload
 
 DENBAND, PEER, PEER_WITH_REDIS = "denband", "VW", "VW + Redis"
 SQLITE, AOF, AOF_ALWAYS = "denband, SQLite", "denband, AOF each second", "denband, AOF always"
@@ -58,7 +58,7 @@ class Peer(Process):
     def __init__(self, folder: Path, redis_url: str | None) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        command = [sys.executable, "-m", "uvicorn", "loadtest.peer:app", "--port", port, "--no-access-log"]
+        command = [sys.executable, "-m", "uvicorn", "loadtest.throughput.peer:app", "--port", port, "--no-access-log"]
         lean = ["--no-proxy-headers", "--no-server-header", "--timeout-keep-alive", 75]
         super().__init__(command + lean, folder / "peer.log", os.environ | {"PEER_REDIS_URL": redis_url or ""})
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from loadtest.workloads import Traffic
+from loadtest.throughput.workloads import Traffic
 
 CONNECTIONS = 32
 PACED_CONNECTIONS = 64

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
 
-from loadtest.trials import DENBAND, PEER, PEER_WITH_REDIS, Result
+from loadtest.throughput.trials import DENBAND, PEER, PEER_WITH_REDIS, Result
 
 _COLOURS = {DENBAND: "#2563eb", PEER: "#9ca3af", PEER_WITH_REDIS: "#4b5563"}
 

@@ -9,7 +9,7 @@ from itertools import count, cycle, islice
 from typing import Any
 
 from loadtest.servers.connection import Connection, encoded
-from loadtest.workloads import PLACEMENT, Traffic
+from loadtest.throughput.workloads import PLACEMENT, Traffic
 
 PROBE_BODIES = 20
 POLL_SECONDS = 0.005

@@ -1,0 +1,1 @@
+"""The parts of the throughput test: requests, wrk, probes, the peer and the results."""

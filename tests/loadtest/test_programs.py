@@ -1,0 +1,74 @@
+"""Every load test, at a tiny size. Limits on speed and memory are lifted, since such a run cannot judge them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import loadtest
+from loadtest import soak
+from tests.support.programs import program, runnable_modules
+
+# The arguments, and a line that must come out.
+RUNS = {
+    "loadtest": ("named --runs 1 --seconds 1 --plot {folder}/plot.png", r"50 × 8 named +│ VW +│ [\d,]+"),
+    "loadtest.timings": ("small --runs 1", r"denband restore +│ [\d,]+\.\d"),
+    "loadtest.in_process": ("--runs 1 --rounds 20", r"Recommender, 10 named +\d"),
+    "loadtest.replay": ("--runs 1 --decisions 10", r"10 +\d+\.\d +\d+"),
+    "loadtest.stalls": (
+        "--store sqlite --runs 1 --scale 0.001 --seconds 0 --limit 10000",
+        r"DELETE /placements/many .* 100\.0%",
+    ),
+    "loadtest.scaling": (
+        "--store redis --runs 1 --logged 20 --groups 5 --pairs 60 --limit 100",
+        r"pair in a new group +[\d,]+ +[\d,]+",
+    ),
+    "loadtest.soak": (
+        "--minutes 0.02 --scale 0.002 --limit inf --samples {folder}/soak.csv",
+        r"Keys with no expiry that the deleted placement left: 0",
+    ),
+}
+
+
+def run(module, arguments):
+    command = [sys.executable, "-m", module, *arguments.split()]
+    result = subprocess.run(command, cwd=Path(loadtest.__file__).parents[1], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_no_program_is_left_untested():
+    assert runnable_modules(loadtest) == {*RUNS, "loadtest.faults"}
+
+
+@pytest.mark.parametrize("module", RUNS)
+def test_it_runs(module, tmp_path):
+    if module == "loadtest":
+        program("wrk")
+    arguments, expected = RUNS[module]
+    assert re.search(expected, run(module, arguments.format(folder=tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("store", "faults"),
+    [
+        ("redis", ["kill_redis", "pause_replica"]),
+        ("sqlite", ["kill_service", "fill_disk"]),
+        ("sentinel", ["planned_failover"]),
+    ],
+)
+def test_nothing_is_lost_or_mislearned_through_faults(store, faults):
+    chosen = " ".join(f"--fault {fault}" for fault in faults)
+    output = run("loadtest.faults", f"--store {store} {chosen} --seconds 0 --calm 3 --rate 50")
+    assert len(re.findall(r'"accepted": \d{3}', output)) == 2
+
+
+@pytest.mark.parametrize("growth", [0, 15])
+def test_the_soaks_trend_sees_through_caches_that_fill_and_empty(growth):
+    minutes = np.linspace(0, 60, soak.SAMPLES)
+    filling, emptying = 20 * minutes.clip(max=18), 96 * (minutes / 1.3 % 1 > 0.5)
+    _, found = soak.trend(minutes, filling + emptying + growth * minutes / 60)
+    assert found == pytest.approx(growth, abs=1)
