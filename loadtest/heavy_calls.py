@@ -167,8 +167,8 @@ class HeavyCaller:
 
     def _await_learning(self, placement: str) -> None:
         def nothing_waits() -> bool:
-            listed = self._connection.call("GET", f"/groups?placement={placement}&limit={limits.BATCH}")
-            return not any(group["waiting"] for group in listed.json()["groups"])
+            listed = self._connection.send("GET", f"/groups?placement={placement}&limit={limits.BATCH}")
+            return listed.status == 200 and not any(group["waiting"] for group in listed.json()["groups"])
 
         eventually(nothing_waits, LEARNING_SECONDS, poll_seconds=0.2)
 
