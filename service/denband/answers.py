@@ -4,6 +4,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from denband.errors import ConflictError, DenbandError, UnreadableStateError
+
+# The errors that share a status, by the `type` that tells their problems apart.
+PROBLEM_TYPES: dict[str, type[DenbandError]] = {
+    "urn:denband:problem:conflict": ConflictError,
+    "urn:denband:problem:unreadable-state": UnreadableStateError,
+}
+
 
 class Ranked(Struct, omit_defaults=True, gc=False):
     id: str
@@ -43,3 +51,6 @@ class Problem(Struct, omit_defaults=True):
     status: int
     detail: str
     field: str | None = None
+    type: Annotated[str, Meta(description="Tells a conflict from unreadable state, which are both 409.")] = (
+        "about:blank"
+    )

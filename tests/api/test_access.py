@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from denband import limits
-from denband.api import gate
+from denband.api import admission
 from denband.api.app import create_app
 from denband.api.config import Config
 from denband.serving.state import keys as layout
@@ -23,9 +23,8 @@ JSON = {"content-type": "application/json"}
 @asynccontextmanager
 async def calling(directory, **keys):
     app = create_app(Config(data_dir=directory, **keys))
-    inner = app._app
     async with (
-        inner.router.lifespan_context(inner),
+        app.router.lifespan_context(app),
         httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1:8000") as http,
     ):
         yield http
@@ -44,6 +43,8 @@ async def test_each_key_opens_its_routes_and_no_others(tmp_path, caplog):
         assert len(routes) > 15
         for method, path in routes:
             needed = "api_key" if path in SERVING else "read_key" if method == "GET" else "admin_key"
+            if path == "/export":
+                needed = "admin_key"
             for name, key in (KEYS | {"wrong": "admin-secre", "none": None}).items():
                 headers = {"authorization": f"Bearer {key}"} if key else {}
                 response = await http.request(method, path.format(name="a", group="b", item="c"), headers=headers)
@@ -136,7 +137,7 @@ async def test_a_body_of_millions_of_empty_lists_is_refused_before_it_is_decoded
 
 
 async def test_bodies_that_trickle_share_one_allowance_and_time_out(keyless, monkeypatch):
-    monkeypatch.setattr(gate, "MOST_BUFFERED_BYTES", 1_500)
+    monkeypatch.setattr(admission, "MOST_BUFFERED_BYTES", 1_500)
     monkeypatch.setattr(limits, "BODY_SECONDS", 0.2)
 
     async def trickle():

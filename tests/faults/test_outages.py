@@ -9,7 +9,7 @@ import httpx
 import pytest
 from msgspec import Raw
 
-from denband.api import gate
+from denband.api import admission
 from denband.api.app import create_app
 from denband.api.config import Config
 from denband.errors import UnavailableError
@@ -146,14 +146,13 @@ async def test_a_page_waits_under_100_ms_for_a_hung_redis(own_redis, tmp_path, p
     pytest.fail("every try took too long")
 
 
-async def test_rewards_behind_a_hung_redis_are_shed_and_leave_room_for_pages(own_redis, tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "MOST_IN_FLIGHT", 5)
-    app = create_app(Config())
+async def test_rewards_behind_a_hung_redis_are_shed_and_leave_room_for_pages(own_redis, monkeypatch):
+    monkeypatch.setattr(admission, "MOST_IN_FLIGHT", 5)
+    app = create_app(Config(redis_url=own_redis.url, store_patience_ms=1000 * PATIENCE))
     async with (
-        aclosing(open_store(own_redis.url, tmp_path, PATIENCE)) as store,
+        app.router.lifespan_context(app),
         httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http,
     ):
-        app.service = Worker(store)
         with own_redis.paused():
             rewards = [
                 asyncio.create_task(http.post("/feedback", json={"decision_id": f"{n}", "reward": 1})) for n in range(8)

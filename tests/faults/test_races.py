@@ -6,7 +6,7 @@ import time
 import pytest
 from msgspec import json
 
-from denband.api.serving_routes import feedback
+from denband.api.routes.serving import feedback
 from denband.errors import UnavailableError
 from denband.serving.state import keys as layout
 from denband.store import operations as op

@@ -1,81 +1,81 @@
 """The application factory."""
 
-import gc
 import logging
-import os
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, closing
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
+from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from msgspec.json import encode
-from starlette.exceptions import HTTPException
-from threadpoolctl import threadpool_limits
+from fastapi import FastAPI
+from starlette.types import Receive, Scope, Send
 
-from denband.api import openapi, problems, routes, status
+from denband.api import openapi, problems, status
 from denband.api.access import Access
-from denband.api.config import CONFIG_VARIABLE, Config
-from denband.api.gate import Gate
-from denband.api.metrics import scrape
+from denband.api.admission import Admission
+from denband.api.config import Config
+from denband.api.lifecycle import Lifecycle
 from denband.api.metrics.traffic import Traffic
-from denband.api.problems import RefusedError
-from denband.errors import DenbandError, InvalidInputError
-from denband.serving.service import Service
+from denband.api.middleware import OtherRoutesMiddleware
+from denband.api.routes import export, groups, health, items, placements, serving
+from denband.errors import DenbandError
 from denband.serving.warming import warm_up
-from denband.store.opening import open_store
+
+# A name in a path may hold slashes, so a placement's items come before the placement itself.
+_MODULES = (serving, groups, items, placements, export, health, status)
+_SERVING_ROUTES = {route.path: route for route in serving.router.routes if isinstance(route, serving.ServingRoute)}
+
+log = logging.getLogger("denband")
 
 
-def create_app(config: Config) -> Gate:
-    traffic = Traffic(config.metrics_dir)
+class App(FastAPI):
+    """denband's routes, and what they share."""
 
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with aclosing(open_store(config.redis_url, config.data_dir, config.store_patience_ms / 1000)) as store:
-            service = gate.service = app.state.service = Service(store)
-            async with service.running(), traffic.counting(service):
-                with closing(scrape.Scraper(service, traffic)) as app.state.scraper:
-                    yield
+    def __init__(self, config: Config) -> None:
+        self.access = Access(config)
+        self.admission = Admission()
+        self.traffic = Traffic(config.metrics_dir)
+        self.lifecycle = Lifecycle(config, self.traffic)
+        super().__init__(
+            title="denband",
+            summary="An online recommendation service for tastes that change.",
+            version=version("denband"),
+            lifespan=self.lifecycle.lifespan,
+            redoc_url=None,
+            swagger_ui_oauth2_redirect_url=None,
+            redirect_slashes=False,
+            exception_handlers=dict.fromkeys((DenbandError, problems.NoRouteError), problems.handle),
+        )
+        for module in _MODULES:
+            self.router.routes.extend(module.router.routes)
+        self.router.default = problems.no_route
+        # Middleware that is added later goes outside this, so it sees refusals and can answer CORS preflights.
+        self.add_middleware(OtherRoutesMiddleware)
 
-    app = FastAPI(
-        title="denband",
-        summary="An online recommendation service for tastes that change.",
-        version=version("denband"),
-        lifespan=lifespan,
-        redoc_url=None,
-        redirect_slashes=False,
-        exception_handlers=dict.fromkeys((DenbandError, HTTPException, RequestValidationError, Exception), _problem),
-    )
-    for router in (routes.router, routes.health, scrape.router, status.router):
-        app.include_router(router)
-    app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
-    gate = Gate(app, Access(config), traffic.observe)
-    return gate
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The framework's layers cost more than ranking does. With no middleware added, a serving route needs none.
+        if len(self.user_middleware) == 1 and scope.get("method") == "POST" and not scope.get("root_path"):
+            route = _SERVING_ROUTES.get(scope["path"])
+            if route is not None:
+                scope["app"] = self
+                await route.handle(scope, receive, send)
+                return
+        if scope["type"] == "lifespan":
+            send = problems.without_traceback(send)
+        await super().__call__(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        openapi.complete(document)
+        return document
 
 
-def worker() -> Gate:
-    """The application in a process of its own, tuned for serving."""
-    app = create_app(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
-    logging.getLogger("denband").info("Loading the learner. A first start compiles it, which takes about 20 seconds")
+def create_app(config: Config | None = None) -> App:
+    """The service as a FastAPI app, to serve, to extend, or to mount in another app."""
+    _load_learner()
+    return App(config or Config())
+
+
+@cache
+def _load_learner() -> None:
+    """A mounted app gets no start-up event, so this is the last moment before a request would wait for it."""
+    log.info("Loading the learner. A first start compiles it, which takes about 20 seconds")
     warm_up()
-    # BLAS threads cost far more than they gain on matrices this small.
-    threadpool_limits(1)
-    # Collections that walk every imported object are most of the slow tail.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    return app
-
-
-async def _problem(request: Request, error: Exception) -> Response:
-    headers: dict[str, str] = {}
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        error = InvalidInputError(str(first["loc"][-1]), first["msg"])
-    elif isinstance(error, HTTPException):
-        headers.update(error.headers or {})
-        error = RefusedError(error.status_code, f"there is no route {request.method} {request.scope['path']}")
-    problem = problems.problem_of(error)
-    response = Response(encode(problem), problem.status, headers, problems.MEDIA_TYPE)
-    response.raw_headers += problems.headers_of(problem)
-    return response

@@ -23,6 +23,7 @@ class Config(BaseModel):
 
 def is_loopback(host: str) -> bool:
     try:
-        return ip_address(host).is_loopback
+        # A socket that takes both kinds of address gives IPv4 ones this prefix.
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:
         return host.lower() == "localhost"

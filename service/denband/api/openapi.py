@@ -1,15 +1,18 @@
 """The OpenAPI document, made from the very structs that decode requests and encode answers."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastapi import FastAPI
-from fastapi.openapi.utils import get_openapi
-from msgspec.json import schema_components
+from msgspec.json import decode, encode, schema_components
 
 from denband.answers import Problem
 from denband.api import problems
 from denband.api.access import role_for
+
+# Stands in references until `complete` knows which names the models of users' routes have taken.
+_PENDING = "#/denband/"
+_KEY = {"type": "http", "scheme": "bearer", "description": "Needed only when the service has keys."}
 
 _schemas: dict[str, Any] = {}
 
@@ -20,6 +23,7 @@ def described(
     body: Any = None,
     status: int = 200,
     examples: Mapping[str, object] | None = None,
+    parameters: Sequence[object] = (),
     other: Mapping[Any, object] | None = None,
 ) -> dict[str, Any]:
     """A route decorator's keywords for a body and an answer that FastAPI does not handle itself."""
@@ -30,7 +34,7 @@ def described(
     }
     if answer is not None:
         responses[status] = _content("The answer.", answer, "application/json")
-    extra = {}
+    extra: dict[str, Any] = {"parameters": list(parameters)} if parameters else {}
     if body is not None:
         named = {name: {"summary": name, "value": value} for name, value in (examples or {}).items()}
         extra["requestBody"] = {
@@ -40,15 +44,21 @@ def described(
     return {"status_code": status, "responses": responses, "openapi_extra": extra, "response_model": None}
 
 
-def document(app: FastAPI) -> dict[str, Any]:
-    schema = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    key = {"type": "http", "scheme": "bearer", "description": "Needed only when the service has keys."}
-    schema["components"] = {"schemas": _schemas, "securitySchemes": {"key": key}}
-    for path, operations in schema["paths"].items():
+def complete(document: dict[str, Any]) -> None:
+    """Add the structs' schemas and the key to FastAPI's document, unless it has them already."""
+    components = document.setdefault("components", {})
+    if components.get("securitySchemes", {}).get("key") == _KEY:
+        return
+    components.setdefault("securitySchemes", {})["key"] = _KEY
+    for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            if role_for(method.upper(), path):
-                operation["security"] = [{"key": []}, {}]
-    return schema
+            if role_for(method.upper(), path) not in ("probe", "public"):
+                operation.setdefault("security", [{"key": []}, {}])
+    schemas = components.setdefault("schemas", {})
+    names = {name: f"denband.{name}" if name in schemas else name for name in _schemas}
+    schemas.update({names[name]: schema for name, schema in _schemas.items()})
+    text = encode(document).decode()
+    document.update(decode(re.sub(_PENDING + r'([^"]+)', lambda ref: f"#/components/schemas/{names[ref[1]]}", text)))
 
 
 def _content(description: str, kind: Any, media_type: str) -> dict[str, Any]:
@@ -56,6 +66,6 @@ def _content(description: str, kind: Any, media_type: str) -> dict[str, Any]:
 
 
 def _schema(kind: Any) -> dict[str, Any]:
-    (schema,), components = schema_components([kind], ref_template="#/components/schemas/{name}")
+    (schema,), components = schema_components([kind], ref_template=_PENDING + "{name}")
     _schemas.update(components)
     return schema

@@ -1,8 +1,11 @@
 """Starts the workers."""
 
+import gc
 import os
 
 import uvicorn
+from starlette.types import ASGIApp
+from threadpoolctl import threadpool_limits
 from uvicorn.config import LOGGING_CONFIG
 
 from denband.api.config import CONFIG_VARIABLE, Config, is_loopback
@@ -20,17 +23,31 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
         _run(config, host, port, workers)
         return
     # Windows has no flock, and can still run one worker.
-    from denband.api.metrics.slots import shared_directory
+    from denband.api.metrics.multiprocess import shared_directory
 
     with shared_directory() as directory:
         _run(config.model_copy(update={"metrics_dir": str(directory)}), host, port, workers)
+
+
+def worker() -> ASGIApp:
+    """The application in a process of its own, tuned for serving."""
+    # The supervisor of several workers has no use for the learner, which is slow to import.
+    from denband.api.app import create_app
+
+    app = create_app(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
+    # BLAS threads cost far more than they gain on matrices this small.
+    threadpool_limits(1)
+    # Collections that walk every imported object are most of the slow tail.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    return app
 
 
 def _run(config: Config, host: str, port: int, workers: int) -> None:
     os.environ[CONFIG_VARIABLE] = config.model_dump_json()
     own_logger = {"denband": {"handlers": ["default"], "level": "INFO", "propagate": False}}
     uvicorn.run(
-        "denband.api.app:worker",
+        "denband.api.server:worker",
         factory=True,
         host=host,
         port=port,

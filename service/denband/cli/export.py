@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Write settled decisions as JSON Lines, which `denband replay` reads.
 
-    With no FILE they go to standard output.
+    With no FILE they go to standard output. If the service has keys, this needs the admin key.
     """
     from denband.cli._service import require_placement
     from denband.client import Client

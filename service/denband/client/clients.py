@@ -13,7 +13,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 import httpx
 import msgspec
 
-from denband.answers import Problem
+from denband.answers import PROBLEM_TYPES, Problem
 from denband.client import calls
 from denband.client.calls import Call
 from denband.errors import (
@@ -103,6 +103,8 @@ class _Attempts(Generic[T]):
 
 def _error_of(response: httpx.Response) -> DenbandError:
     problem = _problem(response)
+    if problem.type in PROBLEM_TYPES:
+        return PROBLEM_TYPES[problem.type](problem.detail)
     if problem.status in _ERRORS:
         return _ERRORS[problem.status](problem.detail)
     if problem.field:

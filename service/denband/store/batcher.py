@@ -58,7 +58,8 @@ class Batcher:
                 batch.urgent.append(future)
         if durable:
             batch.durable = True
-        if self._sender is None:
+        # An event loop that is ending may cancel the sender before it has begun, and so before it can clear this.
+        if self._sender is None or self._sender.done():
             self._sender = self._loop.create_task(self._send())
         return future
 

@@ -6,7 +6,8 @@ from msgspec import structs
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 
-from denband.api.metrics.roster import OTHERS, Census, Page, Roster
+from denband.api.metrics.cardinality import OTHERS, GroupsByPlacement
+from denband.serving.state.metrics import PlacementSeries, SeriesByPlacement
 from denband.serving.state.records import Summary
 
 RECENT_SECONDS = 900
@@ -39,11 +40,11 @@ _OF_A_GROUP: list[tuple[Kind, str, str, Callable[[Summary], float]]] = [
 ]
 
 
-def group_families(census: Census, roster: Roster) -> Iterator[Metric]:
+def group_families(groups: GroupsByPlacement, all_series: SeriesByPlacement) -> Iterator[Metric]:
     rows = [
         ([placement, summary.group], summary)
-        for placement, page in sorted(roster.items())
-        for summary in _labelled(placement, page, census.get(placement, []))
+        for placement, series in sorted(all_series.items())
+        for summary in _labelled(placement, series, groups.get(placement, []))
     ]
     for kind, name, meaning, value in _OF_A_GROUP:
         family = kind(f"denband_{name}", meaning, labels=["placement", "group"])
@@ -56,12 +57,12 @@ def group_families(census: Census, roster: Roster) -> Iterator[Metric]:
     yield rewards
 
 
-def placement_families(census: Census, roster: Roster, now: float) -> Iterator[Metric]:
+def placement_families(groups: GroupsByPlacement, all_series: SeriesByPlacement, now: float) -> Iterator[Metric]:
     changes = CounterMetricFamily(
         "denband_placement_change_points", "Changes announced in all groups, forgotten ones too.", labels=["placement"]
     )
-    for placement, page in sorted(roster.items()):
-        changes.add_metric([placement], page.changes)
+    for placement, series in sorted(all_series.items()):
+        changes.add_metric([placement], series.changes)
     yield changes
     kinds: list[tuple[str, str, Callable[[Summary], bool]]] = [
         ("groups", "Groups.", lambda group: True),
@@ -78,23 +79,23 @@ def placement_families(census: Census, roster: Roster, now: float) -> Iterator[M
     ]
     for name, meaning, counts in kinds:
         family = GaugeMetricFamily(f"denband_{name}", meaning, labels=["placement"])
-        for placement, summaries in sorted(census.items()):
+        for placement, summaries in sorted(groups.items()):
             family.add_metric([placement], sum(map(counts, summaries)))
         yield family
 
 
-def _labelled(placement: str, page: Page, summaries: list[Summary]) -> Iterator[Summary]:
+def _labelled(placement: str, series: PlacementSeries, summaries: list[Summary]) -> Iterator[Summary]:
     """The groups with series of their own, then one that stands for the others. Its gauges are their highest."""
-    yield from (summary for summary in summaries if summary.group in page.labelled)
-    if page.reported:
-        others = [summary for summary in summaries if summary.group not in page.labelled]
+    yield from (summary for summary in summaries if summary.group in series.labelled)
+    if series.reported:
+        others = [summary for summary in summaries if summary.group not in series.labelled]
         yield Summary(
             placement,
             OTHERS,
             policy="",
-            changes=page.other_changes,
+            changes=series.pooled_changes,
             last_change_time=max((summary.last_change_time for summary in others), default=0),
             experts=max((summary.experts for summary in others), key=len, default=[]),
             concentration=max((summary.concentration for summary in others), default=0),
-            **structs.asdict(page.reported),
+            **structs.asdict(series.reported),
         )

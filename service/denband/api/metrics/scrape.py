@@ -1,4 +1,4 @@
-"""/metrics."""
+"""Gathers the text of /metrics."""
 
 import asyncio
 import time
@@ -7,27 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
-from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from denband.api.metrics.cardinality import read_groups_and_series
 from denband.api.metrics.groups import group_families, placement_families
 from denband.api.metrics.lifts import Lifts, lift_families
-from denband.api.metrics.roster import take_census
 from denband.api.metrics.traffic import Traffic
-from denband.api.openapi import described
 from denband.errors import DenbandError
 from denband.serving.service import Service
 
 # Well inside Prometheus's own limit of ten seconds.
 STORE_SECONDS = 3
 
-router = APIRouter()
-
 
 @dataclass
-class Single(Collector):
+class OneFamily(Collector):
     family: Metric
 
     def collect(self) -> list[Metric]:
@@ -43,7 +39,7 @@ class Scraper:
         up = GaugeMetricFamily("denband_store_up", "1 if the store answered this scrape.", stored is not None)
         parts = []
         for family in chain([up], self._traffic.families(self._service), stored or ()):
-            parts.append(generate_latest(Single(family)))
+            parts.append(generate_latest(OneFamily(family)))
             # Requests are served between families.
             await asyncio.sleep(0)
         return b"".join(parts)
@@ -55,17 +51,9 @@ class Scraper:
         """Nothing without the store: one worker's last reading may be below another's, and would count as a reset."""
         with suppress(DenbandError, TimeoutError):
             async with asyncio.timeout(STORE_SECONDS):
-                census, roster = await take_census(self._service)
-                reports = await self._lifts.reports(census)
+                groups, series = await read_groups_and_series(self._service)
+                reports = await self._lifts.reports(groups)
             return chain(
-                group_families(census, roster), placement_families(census, roster, time.time()), lift_families(reports)
+                group_families(groups, series), placement_families(groups, series, time.time()), lift_families(reports)
             )
         return None
-
-
-@router.get(
-    "/metrics", tags=["health"], response_class=Response, **described(other={200: {"content": {"text/plain": {}}}})
-)
-async def metrics(request: Request) -> Response:
-    """Prometheus text."""
-    return Response(await request.app.state.scraper.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,7 +1,7 @@
 """What this replica has answered, summed over its workers.
 
 prometheus-client's multiprocess mode takes microseconds for each observation and leaves files for each restart. Here
-a request costs one append, and each worker folds its appends into one small file.
+a request costs one append, and each worker adds up its observations in one small file.
 """
 
 import asyncio
@@ -23,12 +23,13 @@ from denband.api.access import SERVING_PATHS
 from denband.serving.service import RISKS, Service
 from denband.serving.state.placements import UNKNOWN
 
-FOLD_SECONDS = 0.5
+FLUSH_SECONDS = 0.5
 # A worker that has been silent for this long no longer speaks for the learner.
 SILENT_SECONDS = 10
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 
-ROUTES = (*sorted(SERVING_PATHS), "other")
+OTHER_ROUTE = "other"
+ROUTES = (*sorted(SERVING_PATHS), OTHER_ROUTE)
 # These series start at zero, so that increase() sees their first event.
 FAILURE_CODES = (500, 503)
 DECISION_OUTCOMES = ("live", "shadow", "unrecorded", "repeated")
@@ -66,27 +67,27 @@ class Traffic:
 
     @asynccontextmanager
     async def counting(self, service: Service) -> AsyncIterator[None]:
-        async def keep_folding() -> None:
+        async def keep_flushing() -> None:
             while True:
-                self._fold(service)
-                await asyncio.sleep(FOLD_SECONDS)
+                self._flush(service)
+                await asyncio.sleep(FLUSH_SECONDS)
 
         with ExitStack() as held:
             if self._shared:
                 # Windows has no flock, and can still run one worker.
-                from denband.api.metrics.slots import claimed_slot
+                from denband.api.metrics.multiprocess import claimed_file
 
-                self._file = held.enter_context(claimed_slot(self._shared))
+                self._file = held.enter_context(claimed_file(self._shared))
                 self._counts = _read(self._file)
-            folding = asyncio.create_task(keep_folding())
+            flushing = asyncio.create_task(keep_flushing())
             try:
                 yield
             finally:
-                folding.cancel()
-                self._fold(service)
+                flushing.cancel()
+                self._flush(service)
 
     def families(self, service: Service) -> Iterator[Metric]:
-        self._fold(service)
+        self._flush(service)
         # Even its own counts come from its file, so that no other worker's scrape can show less.
         workers = list(map(_read, self._shared.glob("*.counts"))) if self._shared else [self._counts]
         total = Counts()
@@ -107,7 +108,7 @@ class Traffic:
             risks.add_metric([risk], risk in service.store_risks)
         yield risks
 
-    def _fold(self, service: Service) -> None:
+    def _flush(self, service: Service) -> None:
         counts = self._counts
         for (route, status), timings in self._timings.items():
             seconds = np.array(timings)

@@ -1,12 +1,14 @@
 """The status page. Its files hold no data: the script reads the same routes as any other client."""
 
 from pathlib import Path
+from string import Template
+from urllib.parse import quote
 
-from fastapi import APIRouter
-from fastapi.responses import FileResponse
-from starlette.exceptions import HTTPException
+from fastapi import APIRouter, Request
+from fastapi.responses import FileResponse, HTMLResponse
 
-from denband.api.access import PUBLIC_PREFIX
+from denband.api.problems import NoRouteError
+from denband.api.routing import Route
 
 # Trusted types make the browser refuse any attempt to parse a string as markup.
 POLICY = (
@@ -21,17 +23,22 @@ HEADERS = {
 }
 
 _ASSETS = {file.name: file for file in Path(__file__).with_name("assets").iterdir()}
+_INDEX = Template(Path(__file__).with_name("index.html").read_text(encoding="utf-8"))
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(route_class=Route, include_in_schema=False)
 
 
 @router.get("/")
-async def page() -> FileResponse:
-    return await asset("index.html")
+async def status_page(request: Request) -> HTMLResponse:
+    # A proxy may hide whether the browser's address ends in a slash. Links that climb out of the prefix and name it
+    # again lead to the same place either way.
+    prefix = [quote(segment) for segment in request.scope.get("root_path", "").split("/") if segment]
+    base = "../" * len(prefix) + "".join(f"{segment}/" for segment in prefix)
+    return HTMLResponse(_INDEX.substitute(base=base), headers=HEADERS)
 
 
-@router.get(PUBLIC_PREFIX + "{name}")
-async def asset(name: str) -> FileResponse:
+@router.get("/static/{name}")
+async def status_asset(name: str) -> FileResponse:
     if name not in _ASSETS:
-        raise HTTPException(404)
+        raise NoRouteError(404)
     return FileResponse(_ASSETS[name], headers=HEADERS)

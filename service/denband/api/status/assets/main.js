@@ -10,7 +10,10 @@ const TIMEOUT_MS = 30000;
 // A slow answer is asked for less often, so that watching a large deployment does not load it.
 const REST_FACTOR = 10;
 const LISTED = 100;
-const KEY = "denband-key";
+// The service's own address, whatever prefix it is under. This script is in its static/ folder.
+const BASE = new URL("..", import.meta.url).href;
+// Services under different prefixes of one site have keys of their own.
+const KEY = `denband-key ${BASE}`;
 
 const view = { placement: null, settings: null, listing: null, group: null, name: null };
 
@@ -23,7 +26,7 @@ class Refusal extends Error {
 
 async function get(path, query = {}) {
   const key = sessionStorage.getItem(KEY);
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
+  const response = await fetch(`${BASE}${path}?${new URLSearchParams(query)}`, {
     headers: key ? { authorization: `Bearer ${key}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
@@ -133,13 +136,12 @@ function showTrouble(error) {
 
 function drawFirstCalls(placement) {
   const keyed = sessionStorage.getItem(KEY);
-  const base = new URL(".", location).href;
   const key = keyed ? ` -H "Authorization: Bearer $DENBAND_API_KEY"` : "";
   const quoted = (body) => `'${JSON.stringify(body).replaceAll("'", "\\u0027")}'`;
-  const call = (route, body) => `curl ${base}${route}${key} \\\n  --json ${quoted(body)}`;
+  const call = (route, body) => `curl ${BASE}${route}${key} \\\n  --json ${quoted(body)}`;
   const first = { ...(placement && { placement }), candidates: ["a", "b"], decision_id: "first" };
   show(byId("first-calls"), `${call("recommend", first)}\n\n${call("feedback", { decision_id: "first", reward: 1 })}`);
-  show(byId("demo-call"), `denband demo --url ${base}${keyed ? ` --key "$DENBAND_ADMIN_KEY"` : ""}`);
+  show(byId("demo-call"), `denband demo --url ${BASE}${keyed ? ` --key "$DENBAND_ADMIN_KEY"` : ""}`);
 }
 
 function drawGroups() {

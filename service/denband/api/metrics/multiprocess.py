@@ -20,15 +20,15 @@ def shared_directory() -> Iterator[Path]:
 
 
 @contextmanager
-def claimed_slot(directory: Path) -> Iterator[Path]:
+def claimed_file(directory: Path) -> Iterator[Path]:
     """The first file that no living worker holds, so a restarted worker carries on from the one that it replaces."""
     with ExitStack() as held:
         held.enter_context(_locked(directory, os.O_RDONLY, fcntl.LOCK_SH))
-        for slot in count():
+        for number in count():
             with suppress(BlockingIOError):
-                held.enter_context(_locked(directory / f"{slot}.lock", os.O_CREAT, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                held.enter_context(_locked(directory / f"{number}.lock", os.O_CREAT, fcntl.LOCK_EX | fcntl.LOCK_NB))
                 break
-        yield directory / f"{slot}.counts"
+        yield directory / f"{number}.counts"
 
 
 def _remove_abandoned() -> None:

@@ -1,0 +1,89 @@
+"""Which groups have series of their own, and totals for the rest that never fall.
+
+Prometheus takes a counter that falls for one that began again, and counts all of it anew. A plain sum over groups
+would fall whenever one was forgotten, so the totals are kept in the store, and each scrape adds what is new.
+"""
+
+from collections import defaultdict
+from contextlib import suppress
+from heapq import nsmallest
+
+from msgspec import structs
+
+from denband.errors import UnavailableError
+from denband.serving.service import Service
+from denband.serving.state.metrics import PlacementSeries, SeriesByPlacement, Sums, read_series, replace_series
+from denband.serving.state.records import Summary
+
+MOST_LABELLED = 1_000
+# The label of the pooled groups. A group that really has this name is always among them.
+OTHERS = "(other)"
+
+GroupsByPlacement = dict[str, list[Summary]]
+
+
+async def read_groups_and_series(service: Service) -> tuple[GroupsByPlacement, SeriesByPlacement]:
+    """The series are read before the groups and replaced only if unchanged, so they never meet older counts."""
+    old, stored = await read_series(service.store)
+    groups: GroupsByPlacement = defaultdict(list, {each.name: [] for each in service.placements.by_id.values()})
+    for summary in await service.inspector.summaries():
+        groups[summary.placement].append(summary)
+    new = updated_series(old, groups)
+    if new != old:
+        # A store that is full can still be watched.
+        with suppress(UnavailableError):
+            if not await replace_series(service.store, stored, new):
+                # Another scrape was first. Its totals are the ones that later scrapes will add to.
+                new, _ = await read_series(service.store)
+    return groups, new
+
+
+def updated_series(old: SeriesByPlacement, groups: GroupsByPlacement, most: int = MOST_LABELLED) -> SeriesByPlacement:
+    """A group keeps its series for life."""
+    # Another worker may know of a placement before this one does.
+    groups = {placement: [] for placement in old} | groups
+    new = {placement: structs.replace(old.get(placement) or PlacementSeries()) for placement in groups}
+    for placement, series in new.items():
+        series.labelled = series.labelled & {summary.group for summary in groups[placement]}
+    _label_busiest(new, groups, most)
+    for placement, series in new.items():
+        _count_changes(series, groups[placement])
+        _sum_pooled(series, [summary for summary in groups[placement] if summary.group not in series.labelled])
+    return new
+
+
+def _label_busiest(all_series: SeriesByPlacement, groups: GroupsByPlacement, most: int) -> None:
+    """A group with a change counted in the pool stays there, or the change would be counted twice."""
+    free = most - sum(len(series.labelled) for series in all_series.values())
+    eligible = (
+        (-summary.learned, placement, summary.group)
+        for placement, series in all_series.items()
+        for summary in groups[placement]
+        if summary.group not in series.labelled and summary.group not in series.counted and summary.group != OTHERS
+    )
+    for _, placement, group in nsmallest(free, eligible):
+        all_series[placement].labelled.add(group)
+
+
+def _count_changes(series: PlacementSeries, summaries: list[Summary]) -> None:
+    before = series.counted
+    series.counted = {summary.group: summary.changes for summary in summaries if summary.changes}
+    for group, changes in series.counted.items():
+        counted = before.get(group, 0)
+        # A group with fewer than before was forgotten, and has begun again.
+        new = changes - counted if changes >= counted else changes
+        series.changes += new
+        if group not in series.labelled:
+            series.pooled_changes += new
+
+
+def _sum_pooled(series: PlacementSeries, pooled: list[Summary]) -> None:
+    if not pooled and series.reported is None:
+        return
+    seen = {name: sum([getattr(summary, name) for summary in pooled]) for name in Sums.__struct_fields__}
+    growth = {name: total - getattr(series.seen, name) for name, total in seen.items()}
+    series.seen = Sums(**seen)
+    series.reported = series.reported or Sums()
+    # Rewards may be negative. When any other sum falls a group has left, and the step is skipped.
+    if all(step >= 0 for name, step in growth.items() if name != "reward_sum"):
+        series.reported = Sums(**{name: getattr(series.reported, name) + step for name, step in growth.items()})

@@ -1,0 +1,53 @@
+"""What groups have learned."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from denband import limits
+from denband.api.openapi import described
+from denband.api.routes.common import (
+    NameInPath,
+    NameInQuery,
+    OptionalName,
+    Serving,
+    answer,
+    resource_router,
+)
+from denband.serving.admin.inspecting import GroupList, GroupView
+from denband.serving.admin.repairing import Repaired
+from denband.serving.requests import DEFAULT_NAME
+
+router = resource_router("groups")
+
+
+@router.get("/groups", **described(GroupList))
+async def list_groups(
+    service: Serving,
+    placement: OptionalName = None,
+    offset: Annotated[int, Query(ge=0, le=limits.GROUPS)] = 0,
+    limit: Annotated[int, Query(ge=1, le=limits.BATCH)] = 1_000,
+) -> Response:
+    """The groups of one placement or of all, those that have learned most first."""
+    return answer(await service.inspector.groups(placement, offset, limit))
+
+
+@router.post("/groups/{group:text}/repair", **described(Repaired))
+async def repair_group(service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME) -> Response:
+    """Discard a damaged group's unreadable records, and rebuild it from the rest. A sound group is left as it is."""
+    return answer(await service.repair(placement, group))
+
+
+@router.get("/groups/{group:text}", **described(GroupView))
+async def get_group(
+    service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME, timeline: bool = False
+) -> Response:
+    """A group's counts, experts and change points; with `timeline`, also its reward over time."""
+    return answer(await service.inspector.group(placement, group, timeline=timeline))
+
+
+@router.delete("/groups/{group:text}", **described(status=204))
+async def forget_group(service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME) -> Response:
+    """Forget all that a group has learned, and its waiting decisions."""
+    await service.forget(placement, group)
+    return Response(status_code=204)

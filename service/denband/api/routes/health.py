@@ -1,0 +1,40 @@
+"""What probes and Prometheus call."""
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from denband.api.openapi import described
+from denband.api.routes.common import (
+    Serving,
+    answer,
+)
+from denband.api.routing import RUNNING, Route
+from denband.errors import UnavailableError
+
+# Probes add parameters of their own, so unknown ones are not refused.
+router = APIRouter(route_class=Route, tags=["health"])
+
+
+class Status(msgspec.Struct):
+    status: str
+
+
+@router.get("/healthz", **described(Status))
+async def liveness() -> Response:
+    """The process answers."""
+    return answer(Status("ok"))
+
+
+@router.get("/readyz", **described(Status))
+async def readiness(service: Serving) -> Response:
+    """Ready once the settings have been read. A store that fails later leaves it ready, but `degraded`."""
+    if not service.placements.synced:
+        raise UnavailableError("the store has not been reached yet")
+    return answer(Status("ok" if service.store_reachable else "degraded"))
+
+
+@router.get("/metrics", response_class=Response, **described(other={200: {"content": {"text/plain": {}}}}))
+async def metrics(request: Request) -> Response:
+    """Prometheus text."""
+    return Response(await request.scope[RUNNING].scraper.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
