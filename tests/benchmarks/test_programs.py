@@ -47,8 +47,8 @@ def test_what_lacks_its_data_is_left_out_by_name(module, name):
 
 
 def test_a_running_service_can_be_scored(replica):
-    output = run("benchmarks.cases", f"far-from-zero --seeds 1 --rounds 200 --url {replica.url}")
-    assert float(re.search(r"far-from-zero +(\S+)", output)[1]) > 0.3
+    output = run("benchmarks.features", f"--only devices --seeds 1 --rounds 300 --url {replica.url}")
+    assert float(re.search(r"right arm +(\S+)", output)[1]) > 0.5
 
 
 def test_a_missed_target_fails_the_check():
