@@ -58,7 +58,7 @@ class HeavyCaller:
         yield self._page("context of numbers", "numbers", ids, context=numbers)
         yield self._page("context of text", "text", ids, context={"text": "x" * self._scaled(15_000_000)})
         self._connection.call("PATCH", "/placements/kept", {"keep_candidates": True})
-        yield self._page("every candidate kept", "kept", dense, placement="kept")
+        yield self._page("every candidate kept", "kept", dense)
 
     def _items(self) -> Iterator[HeavyCall]:
         embedded = [
@@ -68,8 +68,8 @@ class HeavyCaller:
         bodies = [encoded(embedded[start : start + most]) for start in range(0, len(embedded), most)]
         yield HeavyCall("PUT items: embeddings", lambda: [self._put_items("embedded", body) for body in bodies])
         ids = [item["id"] for item in embedded]
-        yield self._page("registered embeddings", "default", ids, placement="embedded")
-        yield self._page("registered embeddings, explain", "default", ids, placement="embedded", explain=True)
+        yield self._page("registered embeddings", "embedded", ids)
+        yield self._page("registered embeddings, explain", "embedded", ids, explain=True)
 
         wide = self._candidates(self._named, limits.FEATURES)
         yield HeavyCall("PUT items: widest named", partial(self._put_items, "wide", encoded(wide)))
@@ -119,9 +119,9 @@ class HeavyCaller:
         yield self._plain("GET", "/openapi.json")
         yield self._plain("DELETE", "/placements/many")
 
-    def _page(self, name: str, group: str, candidates: list[Any], placement: str = "heavy", **fields: Any) -> HeavyCall:
+    def _page(self, name: str, placement: str, candidates: list[Any], **fields: Any) -> HeavyCall:
         slots = min(limits.SLOTS, len(candidates))
-        body = encoded({"placement": placement, "group": group, "candidates": candidates, "count": slots, **fields})
+        body = encoded({"placement": placement, "candidates": candidates, "count": slots, **fields})
 
         def send() -> None:
             # The second page meets a model that has learned.
