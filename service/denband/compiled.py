@@ -1,10 +1,11 @@
 """How functions are compiled with numba, and when their cached machine code goes stale.
 
 numba notices edits to a function's own file only, though it builds in the helpers and constants of other files. Each
-cache is therefore named after a checksum of the function's module and of every denband module that this imports.
+cache is therefore named after a checksum of the function's module and of every module of the package that it imports.
 """
 
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,9 +16,8 @@ from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGES = Path(__file__).parent.parent
-# Parsing each module with `ast` would slow every start.
-_IMPORT = re.compile(r"^from (denband[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# Parsing each module with `ast` would slow every start. Ruff keeps imports absolute, and one module to a statement.
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _FAST_ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
 
@@ -32,8 +32,8 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
 
 
 def entry(function: Function) -> Function:
-    """Compile heavy arithmetic that Python calls."""
-    return compiled(**_FAST_ARITHMETIC)(function)
+    """Compile heavy arithmetic that Python calls. Other threads run meanwhile."""
+    return compiled(nogil=True, **_FAST_ARITHMETIC)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -44,27 +44,26 @@ def kernel(function: Function) -> Function:
 
 @cache
 def _checksum(module: str) -> int:
-    """Of a module's source, and of all that it imports from denband, however indirectly."""
-    reached, pending = set(), [module]
+    """Of a module's source, and of all that it imports from its own package, however indirectly."""
+    package = module.partition(".")[0]
+    folder = Path(sys.modules[package].__path__[0]).parent
+    sources: dict[str, str] = {}
+    pending = [module]
     while pending:
-        if (name := pending.pop()) not in reached:
-            reached.add(name)
-            pending += _imports(name)
-    return crc32("".join(map(_source, sorted(reached))).encode())
+        name = pending.pop()
+        if name not in sources and name.partition(".")[0] == package:
+            sources[name], imported = _read(folder, name)
+            pending += imported
+    return crc32("".join(sources[name] for name in sorted(sources)).encode())
 
 
 @cache
-def _imports(module: str) -> list[str]:
-    """Any imported name may be a module itself, so each is listed too."""
-    modules = []
-    for origin, names in _IMPORT.findall(_source(module)):
-        modules += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
-    return [name for name in modules if _source(name)]
-
-
-@cache
-def _source(module: str) -> str:
-    """Empty for a name that is not a module."""
-    path = _PACKAGES.joinpath(*module.split("."))
+def _read(folder: Path, module: str) -> tuple[str, list[str]]:
+    """A module's source, which is empty for a name that is no module, and all it imports that may be modules."""
+    path = folder.joinpath(*module.split("."))
     files = path.with_suffix(".py"), path / "__init__.py"
-    return next((file.read_text(encoding="utf-8") for file in files if file.is_file()), "")
+    source = next((file.read_text(encoding="utf-8") for file in files if file.is_file()), "")
+    imported = []
+    for origin, names in _IMPORT.findall(source):
+        imported += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+    return source, imported

@@ -1,1 +1,1 @@
-"""Requests' features as arrays, and the model that puts a policy behind them."""
+"""A request's JSON as sparse terms: checked, encoded and ready to store. Nothing here learns."""

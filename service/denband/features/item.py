@@ -1,4 +1,4 @@
-"""One arm's features, checked and encoded."""
+"""One arm's features, or a context, checked and encoded."""
 
 from sys import getsizeof
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from denband.errors import InvalidInputError
+from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.memo import Memo
 from denband.features.objects import TOO_DEEP, read_object
-from denband.features.stored import StoredFeatures, stored_object, stored_size
+from denband.features.stored import StoredFeatures, stored_object, stored_size, to_json_values
 from denband.features.terms import OBJECT, PLAIN_LIST, opening
-from denband.features.vectors import OUT_OF_RANGE, stored_vector
+from denband.features.vectors import OUT_OF_RANGE, STORED, stored_vector
 
 _OVERHEAD_BYTES = 250
 _from_json = msgspec.json.Decoder().decode
@@ -20,6 +20,7 @@ _from_json = msgspec.json.Decoder().decode
 class Item(msgspec.Struct, frozen=True, gc=False):
     """A plain list, an object, or neither: the id alone. Any number of offers can share it."""
 
+    # `TERM` records, and the float32 numbers of all its lists.
     terms: bytes
     numbers: bytes = b""
     # The numbers again if they are a plain list, and otherwise empty.
@@ -36,6 +37,15 @@ class Item(msgspec.Struct, frozen=True, gc=False):
             return object_items[text] if text.startswith(b"{") else _item(_decoded(text))
         except InvalidInputError as error:
             raise InvalidInputError(field + error.field, error.cause) from None
+
+    @staticmethod
+    def from_stored(stored: StoredFeatures) -> "Item":
+        if isinstance(stored, bytes):
+            return _plain_list(stored)
+        try:
+            return object_items[stored] if isinstance(stored, str) else _item(to_json_values(stored))
+        except InvalidInputError as error:
+            raise UnreadableStateError(f"stored features are damaged: features{error}") from None
 
     @property
     def nbytes(self) -> int:
@@ -55,8 +65,11 @@ def _item(features: Any) -> Item:
         features = features.tolist()
     if not isinstance(features, list | tuple):
         raise InvalidInputError("", "must be a list of numbers, or an object")
-    vector = stored_vector(features, "")
-    return Item(opening(PLAIN_LIST, len(features)), vector, vector, vector)
+    return _plain_list(stored_vector(features, ""))
+
+
+def _plain_list(vector: bytes) -> Item:
+    return Item(opening(PLAIN_LIST, len(vector) // STORED.itemsize), vector, vector, vector)
 
 
 def _object_item(features: Any) -> Item:

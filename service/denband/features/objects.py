@@ -18,7 +18,7 @@ TOO_DEEP = f"is nested more than {NESTING} objects deep"
 
 
 class _Path(Struct, eq=False, gc=False):
-    """Hashed by identity, which is fastest."""
+    """Where a feature lies in its object. It is hashed by identity, which is fastest."""
 
     key: bytes
     parent_key: bytes
@@ -101,8 +101,8 @@ def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, terms: _Named) 
     return b""
 
 
-def _path(step: tuple[_Path, str]) -> _Path:
-    parent, name = step
+def _path(child: tuple[_Path, str]) -> _Path:
+    parent, name = child
     if not isinstance(name, str):
         raise InvalidInputError(parent.name, "names must be text")
     key = digest(f".{name}", parent.key)
@@ -113,12 +113,25 @@ def _path(step: tuple[_Path, str]) -> _Path:
 def _category(leaf: tuple[_Path, str | bool]) -> tuple[str, bytes]:
     path, label = leaf
     if isinstance(label, str):
-        spelled, key, field = label[:NAME_LENGTH], digest("=" + label, path.key), path.key
+        spelled = label[:NAME_LENGTH]
+        key, field = digest("=" + label, path.key), path.key
     else:
+        spelled = str(label).lower()
         # Flags share their object's field, since their names play the part of a category's values.
-        spelled, key, field = str(label).lower(), digest(f"#{label}", path.key), digest("flags", path.parent_key)
+        key, field = digest(f"#{label}", path.key), digest("flags", path.parent_key)
     return f"{path.name}={spelled}", term_head(key, field, CATEGORY) + term_value(1)
 
 
-_paths = Memo(_path, lambda step, path: _ENTRY_BYTES + getsizeof(step[1]) + 2 * getsizeof(path.name), 2**20)
-_categories = Memo(_category, lambda leaf, term: _ENTRY_BYTES + getsizeof(leaf[1]) + 2 * getsizeof(term[0]), 4 * 2**20)
+def _path_bytes(child: tuple[_Path, str], path: _Path) -> int:
+    _, name = child
+    return _ENTRY_BYTES + getsizeof(name) + 2 * getsizeof(path.name)
+
+
+def _category_bytes(leaf: tuple[_Path, str | bool], term: tuple[str, bytes]) -> int:
+    _, label = leaf
+    name, _record = term
+    return _ENTRY_BYTES + getsizeof(label) + 2 * getsizeof(name)
+
+
+_paths = Memo(_path, _path_bytes, 2**20)
+_categories = Memo(_category, _category_bytes, 4 * 2**20)

@@ -1,6 +1,5 @@
 """A request's candidates and context, checked and ready to score."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +8,8 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from denband.errors import InvalidInputError
+from denband.features.cost import Size, scoring_cost
+from denband.features.ids import checked_ids
 from denband.features.item import BARE, Item, object_items
 from denband.features.keys import Keys, identities
 from denband.features.stored import StoredFeatures
@@ -19,7 +20,6 @@ from denband.policies.policy import Floats
 
 __all__ = ["Candidate", "Item", "Offer", "unfeatured_ids"]
 
-_TOO_MANY_DIGITS = 10 ** (NAME_LENGTH - 1)
 _MOST_ENCODED_BYTES = 2 * BODY_BYTES
 # Unlike `bytes`, this takes only buffers, and it is twice as fast.
 _bytes_of = b"".__add__
@@ -58,7 +58,10 @@ class Candidate(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class Offer:
-    """Raises `InvalidInputError`, and lets through any `KeyError` of `items`."""
+    """The candidates of one request, and its context. `items` holds the features that are registered by id.
+
+    Raises `InvalidInputError`, and lets through any `KeyError` of `items`.
+    """
 
     __slots__ = ("_context", "_items", "ids", "list_length", "matrix", "plain")
 
@@ -69,22 +72,15 @@ class Offer:
         items: Mapping[str, Item | None] | None = None,
     ) -> None:
         self.ids, given = _ids_and_features(candidates)
-        self._context = Item.of(context, "context") if context else BARE
-        # Lists alone and objects alone are read in bulk. Anything else, and any error, is left to one item at a time.
+        self._context = _context_item(context) if context else BARE
+        # Objects alone and lists alone are read in bulk. Anything else, and any error, is left to one item at a time.
         self._items = _objects(given)
-        # The plain lists, with zeros for the candidates that have none.
+        # The plain lists, with zeros for the candidates that have none. Read in bulk, they leave no items.
         self.matrix = matrix_of(given) if given and not self._items else None
         all_lists = self.matrix is not None
         if not all_lists and not self._items:
-            self._items = _items(self.ids, given, items)
-            vectors = [item.vector for item in self._items]
-            all_lists = all(vectors)
-            self.matrix = _matrix(vectors) if any(vectors) else None
-            if items is not None and not all_lists:
-                _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
-        self.list_length = None if self.matrix is None else self.matrix.shape[1]
-        if len(self._context.terms) == len(BARE.terms):
-            self._context = BARE
+            all_lists = self._read_one_by_one(given, items)
+        self.list_length: int | None = None if self.matrix is None else self.matrix.shape[1]
         # True when the matrix is all that a policy needs.
         self.plain = all_lists and self._context is BARE and (self.list_length or 0) <= WIDEST_PLAIN
 
@@ -92,9 +88,22 @@ class Offer:
     def end_to_end(offers: Sequence["Offer"]) -> "Offer":
         """Plain offers of one list length as one, in which ids may repeat."""
         whole = copy(offers[0])
-        whole.ids, whole._items = [arm for offer in offers for arm in offer.ids], []
+        whole.ids = [arm for offer in offers for arm in offer.ids]
+        whole._items = []
         whole.matrix = np.concatenate([offer.matrix for offer in offers])
         return whole
+
+    @property
+    def cost(self) -> float:
+        """About how many microseconds scoring it takes."""
+        count, context = len(self.ids), self._context
+        if self._items:
+            term_bytes = sum([len(item.terms) for item in self._items])
+            number_bytes = sum([len(item.numbers) for item in self._items])
+            arms = Size.of_encoded(term_bytes, number_bytes)
+        else:
+            arms = Size(count, count * (self.list_length or 0))
+        return scoring_cost(count, arms, Size.of_encoded(len(context.terms), len(context.numbers)))
 
     @property
     def stored_context(self) -> StoredFeatures:
@@ -116,6 +125,16 @@ class Offer:
             numbers.append(self.matrix.astype(STORED).tobytes())
         return *joined(terms, numbers), identities(self.ids)
 
+    def _read_one_by_one(self, given: list[Any], registered: Mapping[str, Item | None] | None) -> bool:
+        """Returns whether every candidate is a plain list."""
+        self._items = _items(self.ids, given, registered)
+        vectors = [item.vector for item in self._items]
+        self.matrix = _matrix(vectors) if any(vectors) else None
+        all_lists = all(vectors)
+        if registered is not None and not all_lists:
+            _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
+        return all_lists
+
 
 def unfeatured_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
     """The ids that `Offer` looks up among the registered items."""
@@ -124,6 +143,12 @@ def unfeatured_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
         for candidate in candidates
         if not isinstance(candidate, Candidate) or _left_out(candidate.features)
     ]
+
+
+def _context_item(context: dict[str, Any]) -> Item:
+    """A context that holds no feature, such as one of nulls, is the same as none."""
+    item = Item.of(context, "context")
+    return BARE if item.terms == BARE.terms else item
 
 
 def _left_out(features: Any) -> bool:
@@ -135,37 +160,12 @@ def _ids_and_features(candidates: Sequence[Any]) -> tuple[list[str], list[Any]]:
     if not 0 < len(candidates) <= CANDIDATES:
         raise InvalidInputError("candidates", f"must list from 1 to {CANDIDATES} candidates, not {len(candidates)}")
     if type(candidates[0]) is not Candidate and Candidate not in set(map(type, candidates)):
-        return _checked_ids(list(candidates)), []
+        return checked_ids(list(candidates)), []
     try:
         ids, given = [each.id for each in candidates], [each.features for each in candidates]
     except AttributeError:
         return _ids_and_features([each if type(each) is Candidate else Candidate(each) for each in candidates])
-    return _checked_ids(ids), given
-
-
-def _checked_ids(ids: list[Any]) -> list[str]:
-    try:
-        usual = len("".join(ids).encode()) <= NAME_LENGTH or max(map(len, ids)) <= NAME_LENGTH
-    except (TypeError, UnicodeEncodeError):
-        usual = False
-    if not usual:
-        ids = [_checked_id(arm, index) for index, arm in enumerate(ids)]
-    if len(set(ids)) < len(ids):
-        repeated = Counter(ids).most_common(1)[0][0]
-        first = ids.index(repeated)
-        raise InvalidInputError(
-            f"candidates[{ids.index(repeated, first + 1)}].id", f"repeats {repeated!r}, the id of candidates[{first}]"
-        )
-    return ids
-
-
-def _checked_id(arm: Any, index: int) -> str:
-    if type(arm) is int and abs(arm) < _TOO_MANY_DIGITS:
-        return str(arm)
-    if not isinstance(arm, str) or len(arm) > NAME_LENGTH or arm.encode(errors="replace").decode() != arm:
-        cause = f"must be a whole number, or Unicode text of at most {NAME_LENGTH} characters"
-        raise InvalidInputError(f"candidates[{index}].id", cause)
-    return arm
+    return checked_ids(ids), given
 
 
 def _objects(given: list[Any]) -> list[Item]:
@@ -181,12 +181,15 @@ def _objects(given: list[Any]) -> list[Item]:
 def _items(ids: list[str], given: list[Any], registered: Mapping[str, Item | None] | None) -> list[Item]:
     if not given:
         return [BARE] * len(ids) if registered is None else [registered[arm] or BARE for arm in ids]
-    return [
-        registered[arm] or BARE
-        if registered is not None and _left_out(features)
-        else Item.of(features, f"candidates[{index}].features")
-        for index, (arm, features) in enumerate(zip(ids, given, strict=True))
-    ]
+    items = []
+    for index, features in enumerate(given):
+        if registered is not None and _left_out(features):
+            items.append(registered[ids[index]] or BARE)
+        elif features is None:
+            items.append(BARE)
+        else:
+            items.append(Item.of(features, f"candidates[{index}].features"))
+    return items
 
 
 def _matrix(vectors: list[bytes]) -> Floats:
@@ -194,7 +197,8 @@ def _matrix(vectors: list[bytes]) -> Floats:
     size = len(next(filter(None, vectors)))
     if sizes - {0, size}:
         index = next(index for index, vector in enumerate(vectors) if len(vector) not in (0, size))
-        cause = f"has {len(vectors[index]) // 4} numbers, but an earlier candidate's list has {size // 4}"
+        length, earlier = len(vectors[index]) // STORED.itemsize, size // STORED.itemsize
+        cause = f"has {length} numbers, but an earlier candidate's list has {earlier}"
         raise InvalidInputError(f"candidates[{index}].features", cause)
     _check_size(size * len(vectors))
     return stacked([vector or bytes(size) for vector in vectors] if 0 in sizes else vectors)

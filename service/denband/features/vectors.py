@@ -77,7 +77,7 @@ def _row_codec(length: int) -> tuple[Callable[[Any], tuple[float, ...]], Callabl
     return msgspec.json.Decoder(row).decode, struct.Struct(f"{length}d").pack
 
 
-@compiled()
+@compiled(nogil=True)
 def _round_into(rounded: Floats, exact: Floats) -> bool:
     """Returns whether all are within range."""
     within = True

@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 from msgspec import Struct
 
+from denband.features.cost import Size, learning_cost
 from denband.features.offer import Offer
 from denband.features.stored import StoredFeatures
 from denband.models.explanations import Change, Explanation
@@ -25,9 +26,14 @@ class Observation(Struct, frozen=True, gc=False):
         """The observation of the candidate at `index`."""
         return cls(offer.ids[index], offer.stored_features(index), offer.stored_context, slot, reward)
 
+    @property
+    def cost(self) -> float:
+        """About how many microseconds learning it takes."""
+        return learning_cost(Size.of_stored(self.features), Size.of_stored(self.context))
+
 
 class Scorer(Protocol):
-    """The small, read-only copy of a model that serves requests."""
+    """The small copy of a model that serves requests. Scoring writes nothing, so threads may share it."""
 
     @property
     def nbytes(self) -> int: ...
@@ -78,7 +84,10 @@ class Model(Protocol):
         """Scores as `scorer()` does, up to that copy's rounding, but copies nothing. It is void after `learn`."""
 
     def explain(self, offer: Offer, indices: Sequence[int]) -> list[Explanation]:
-        """Why each of these candidates has its expected reward."""
+        """Why each of these candidates has its expected reward.
+
+        It costs one scoring of the offer, and for each candidate up to a few times as much as learning it.
+        """
 
     def state(self) -> State:
         """What `registry.model_from_state` reads."""

@@ -13,17 +13,20 @@ class Columns(Struct, frozen=True, gc=False):
     list_start: int = 0
     list_length: int = 0
 
-    def rows(self, count: int, matrix: Floats | None) -> tuple[Floats, bool]:
-        """Rows that hold only the plain lists, and whether those have columns."""
-        fits = matrix is not None and matrix.shape[1] == self.list_length
+    def holds(self, matrix: Floats | None) -> bool:
+        """Whether these plain lists have columns."""
+        return matrix is not None and matrix.shape[1] == self.list_length
+
+    def rows(self, count: int, matrix: Floats | None) -> Floats:
+        """Rows of zeros but for the plain lists, if those have columns."""
         rows = np.zeros((count, self.width))
-        if fits:
+        if self.holds(matrix):
             rows[:, self.list_start : self.list_start + self.list_length] = matrix
-        return rows, fits
+        return rows
 
     def place(self, column: int) -> int:
         """A column's place among those that are not the list's."""
-        return column - self.list_length * (column >= self.list_start)
+        return column if column < self.list_start else column - self.list_length
 
     def name(self, column: int, names: list[str]) -> str:
         """`names` are those of the columns that are not the list's."""

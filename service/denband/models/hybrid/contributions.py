@@ -12,12 +12,17 @@ from denband.policies.policy import Floats
 
 
 def weightiest(amounts: Floats, names: Callable[[list[int]], Iterable[str]]) -> list[Contribution]:
-    places = [place for place in np.argsort(-np.abs(amounts))[:MOST_CONTRIBUTIONS].tolist() if amounts[place]]
+    """The largest amounts other than 0, in any order. `names` is asked only for their places."""
+    if not amounts.any():
+        return []
+    most = min(MOST_CONTRIBUTIONS, int(np.count_nonzero(amounts)))
+    places = np.argpartition(-np.abs(amounts), most - 1)[:most].tolist()
     return list(map(Contribution, names(places), amounts[places].tolist()))
 
 
 def weightiest_in_tail(shown: Shown, tail: Lookup, listed: bool) -> list[Contribution]:
     crosses = crosses_of(*factors_of(shown.terms, shown.numbers, shown.ids), tail.beliefs, tail.slots, listed)
-    beliefs = tail.beliefs[crosses["entry"]]
-    amounts = np.where((crosses["entry"] >= 0) & (beliefs["column"] < 0), crosses["value"] * beliefs["mean"], 0)
+    entries = crosses["entry"]
+    in_tail = (entries >= 0) & (tail.beliefs["column"][entries] < 0)
+    amounts = np.where(in_tail, crosses["value"] * tail.beliefs["mean"][entries], 0)
     return weightiest(amounts, lambda places: shown.names(crosses[places]))

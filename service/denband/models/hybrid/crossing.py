@@ -5,10 +5,12 @@ import numpy as np
 from denband.compiled import compiled
 from denband.features.keys import Keys, mix
 from denband.features.terms import Numbers, Terms
+from denband.limits import ALWAYS_CROSSED, CROSSES
 from denband.models.hybrid.factors import (
     CONSTANT,
     CONSTANT_KEY,
     FACTOR,
+    IDENTITY,
     LABEL,
     LISTED,
     SCALED,
@@ -35,7 +37,7 @@ _REMEMBERED_LABELS = 256
 LEAST_SHARE = 1e-4
 
 
-@compiled()
+@compiled(nogil=True)
 def score_arms(
     terms: Terms, numbers: Numbers, ids: Keys, beliefs: Records, index: Index, prior: float, listed: bool, rows: Floats
 ) -> Floats:
@@ -49,18 +51,22 @@ def score_arms(
     standardise_partners(partners, beliefs, index)
     # Arms have most factors in common, so summaries are kept: of numbers by place, and of labels by key.
     summaries = np.zeros(room + _REMEMBERED_LABELS, _SUMMARY)
-    held = np.empty((len(summaries), len(partners), 2))
+    held = np.empty((len(summaries), min(len(partners), rows.shape[1]), 2))
     moments = np.zeros((2, len(rows)))
     at = context_terms
     for arm in range(len(rows)):
         count, at, taken = arm_factors(terms, at, numbers, taken, ids[arm], context_terms, factors)
         mean = variance = 0.0
+        arm_stride = _stride(count, len(partners))
         for place in range(count):
             factor = factors[place]
+            first, stride = _turn(factor, place, arm_stride)
+            key = factor["key"] if stride == 1 else mix(mix(factor["key"], first), stride)
             slot = room + np.int64(factor["key"] % np.uint64(_REMEMBERED_LABELS)) if factor["role"] == LABEL else place
             summary = summaries[slot]
-            if summary["key"] != factor["key"]:
-                _summarise(factor, partners, beliefs, index, prior, listed, summary, held, slot)
+            if summary["key"] != key:
+                summary["key"] = key
+                _summarise(factor, partners, first, stride, beliefs, index, prior, listed, summary, held, slot)
             value = float(factor["value"])
             if factor["role"] >= SCALED:
                 value = standardise(value, summary["centre"], summary["spread"])
@@ -72,7 +78,7 @@ def score_arms(
     return moments
 
 
-@compiled()
+@compiled(nogil=True)
 def factors_of(terms: Terms, numbers: Numbers, ids: Keys) -> tuple[Factors, Factors]:
     """The factors of a single arm, and of its context."""
     room, context_terms, taken = room_for_factors(terms)
@@ -81,16 +87,19 @@ def factors_of(terms: Terms, numbers: Numbers, ids: Keys) -> tuple[Factors, Fact
     return factors[:count], partners[: context_factors(terms, numbers, context_terms, partners)]
 
 
-@compiled()
+@compiled(nogil=True)
 def crosses_of(factors: Factors, partners: Factors, beliefs: Records, index: Index, listed: bool) -> Records:
     """One arm's crosses, one by one. The partners are standardised in place."""
     standardise_partners(partners, beliefs, index)
-    crosses, count = np.empty(len(factors) * len(partners), CROSS), 0
+    arm_stride = _stride(len(factors), len(partners))
+    room = len(factors) * (len(partners) // arm_stride + 2) + 2 * len(partners)
+    crosses, count = np.empty(room, CROSS), 0
     for place in range(len(factors)):
         factor = factors[place]
         value = _standard_value(factor, beliefs, index)
-        for other in range(len(partners)):
-            partner = partners[other]
+        first, stride = _turn(factor, place, arm_stride)
+        for other in range(first, len(partners), stride):
+            partner = partners[max(other, 0)]
             if value and _crossed(factor, partner, listed):
                 cross, count = crosses[count], count + 1
                 cross["key"], cross["field"] = mix(factor["key"], partner["key"]), field_key(factor, partner)
@@ -113,6 +122,22 @@ def standardise_partners(partners: Factors, beliefs: Records, index: Index) -> N
 @compiled(forceinline=True)
 def field_key(factor: np.void, partner: np.void) -> np.uint64:
     return mix(~np.uint64(factor["field"]), np.uint64(partner["field"]))
+
+
+@compiled(forceinline=True)
+def _stride(factors: int, partners: int) -> int:
+    """1, unless arm and context are both so wide that the arm's factors must share the context out among them."""
+    met = max(ALWAYS_CROSSED, CROSSES // max(factors, 1))
+    return (partners + met - 1) // met
+
+
+@compiled(forceinline=True)
+def _turn(factor: np.void, place: int, stride: int) -> tuple[int, int]:
+    """The start and step of the partners that a factor meets. The start, 0 or less, stands for the constant.
+
+    The arm's constant and id meet them all. Its other factors take turns, so that no partner is left out.
+    """
+    return (0, 1) if factor["role"] <= IDENTITY else (-(place % stride), stride)
 
 
 @compiled(forceinline=True)
@@ -139,6 +164,8 @@ def _crossed(factor: np.void, partner: np.void, listed: bool) -> bool:
 def _summarise(
     factor: np.void,
     partners: Factors,
+    first: int,
+    stride: int,
     beliefs: Records,
     index: Index,
     prior: float,
@@ -148,8 +175,8 @@ def _summarise(
     slot: int | np.int64,
 ) -> None:
     mean, variance, count = 0.0, 0.0, 0
-    for other in range(len(partners)):
-        partner = partners[other]
+    for other in range(first, len(partners), stride):
+        partner = partners[max(other, 0)]
         if not _crossed(factor, partner, listed):
             continue
         entry, value = find(beliefs, index, mix(factor["key"], partner["key"])), np.float64(partner["value"])
@@ -160,8 +187,8 @@ def _summarise(
         elif beliefs[entry]["column"] < 0:
             mean += value * beliefs[entry]["mean"]
             variance += (value * beliefs[entry]["spread"]) ** 2
-        else:
+        elif count < held.shape[1]:  # There is room for every column, so only keys that collide could fail this.
             held[slot, count, 0], held[slot, count, 1] = beliefs[entry]["column"], value
             count += 1
-    summary["key"], summary["mean"], summary["variance"], summary["held"] = factor["key"], mean, variance, count
+    summary["mean"], summary["variance"], summary["held"] = mean, variance, count
     summary["centre"], summary["spread"] = _scale(factor, beliefs, index)

@@ -27,9 +27,9 @@ LIST_SHARE = 0.3
 CONTEXT_GAIN = 3.0
 # A longer list is also folded into this many sums, which stand in for it where it is too wide to use whole.
 SKETCH = 16
-# These bound the work of crossing.
-MOST_PARTNERS = 128
-MOST_MATCHES = 4
+# Each of an arm's lists may have this many inner products as factors of their own, and the arm has more to spare.
+OWN_MATCHES = 4
+SPARE_MATCHES = 256
 
 _IDENTITY_FIELD = np.uint64(2)
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
@@ -45,10 +45,10 @@ def room_for_factors(terms: Terms) -> tuple[int, int, int]:
         if kind <= PLAIN_LIST:
             count, context_terms = 2, context_terms or at
         length = int(terms[at]["value"]) if kind in (LIST, PLAIN_LIST) else 0
-        count += 1 + (length + SKETCH + MOST_MATCHES if length else 0)
+        count += 1 + (length + SKETCH + OWN_MATCHES if length else 0)
         context_numbers += 0 if context_terms else length
         most = max(most, count)
-    return most, context_terms, context_numbers
+    return most + (SPARE_MATCHES if context_numbers else 0), context_terms, context_numbers
 
 
 @compiled()
@@ -60,7 +60,7 @@ def context_factors(terms: Terms, numbers: Numbers, end: int, out: Factors) -> i
     for place in range(1, count):
         out[place]["key"], out[place]["field"] = ~out[place]["key"], ~out[place]["field"]
         out[place]["share"] *= CONTEXT_GAIN
-    return min(count, MOST_PARTNERS)
+    return count
 
 
 @compiled()
@@ -71,7 +71,7 @@ def arm_factors(
 
     A plain list has no id factor, and no constant either when it can go to the policy as it is.
     """
-    count, first = 0, at
+    count, first, spare = 0, at, SPARE_MATCHES
     if terms[at]["kind"] == OBJECT or context_terms > 1 or terms[at]["value"] > WIDEST_PLAIN:
         count = _put(out, count, CONSTANT_KEY, CONSTANT_KEY, CONSTANT, 1.0, 1.0, at, -1)
     if terms[at]["kind"] == OBJECT:
@@ -79,7 +79,8 @@ def arm_factors(
     while at < len(terms) and (at == first or terms[at]["kind"] > PLAIN_LIST):
         count, end = _term_factors(terms, at, numbers, taken, True, out, count)
         if end > taken:
-            count = _matches(terms, at, numbers, taken, context_terms, out, count)
+            matches = _matches(terms, at, numbers, taken, context_terms, out[count : count + OWN_MATCHES + spare])
+            count, spare = count + matches, spare - max(matches - OWN_MATCHES, 0)
         at, taken = at + 1, end
     return count, at, taken
 
@@ -115,20 +116,27 @@ def _term_factors(
 
 
 @compiled()
-def _matches(terms: Terms, at: int, numbers: Numbers, taken: int, context_terms: int, out: Factors, count: int) -> int:
-    """Inner products with the context's lists of the same length: a user's embedding with an item's."""
-    length, start, last = int(terms[at]["value"]), 0, count + MOST_MATCHES
+def _matches(terms: Terms, at: int, numbers: Numbers, taken: int, context_terms: int, out: Factors) -> int:
+    """Inner products with the context's lists of the same length: a user's embedding with an item's.
+
+    Those for which `out` has no room are added to the earlier ones in turn. Returns how many factors were made.
+    """
+    length, start, found = int(terms[at]["value"]), 0, 0
     for other in range(1, context_terms):
         if terms[other]["kind"] != LIST:
             continue
-        if terms[other]["value"] == length and count < last:
+        if terms[other]["value"] == length:
             product = 0.0
             for part in range(length):
                 product += float(numbers[taken + part]) * numbers[start + part]
-            key = mix(terms[at]["key"], terms[other]["key"])
-            count = _put(out, count, key, key, SCALED, FEATURE_SHARE, np.float32(product), at, -1 - other)
+            if found < len(out):
+                key = mix(terms[at]["key"], terms[other]["key"])
+                _put(out, found, key, key, SCALED, FEATURE_SHARE, np.float32(product), at, -1 - other)
+            else:
+                out[found % len(out)]["value"] += product
+            found += 1
         start += int(terms[other]["value"])
-    return count
+    return min(found, len(out))
 
 
 @compiled(forceinline=True)

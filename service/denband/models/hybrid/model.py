@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from denband.features.offer import Offer
-from denband.features.vectors import WIDEST_PLAIN, stacked
+from denband.features.vectors import STORED, WIDEST_PLAIN, stacked
 from denband.models.explanations import (
     MOST_CONTRIBUTIONS,
     Change,
@@ -17,14 +17,15 @@ from denband.models.explanations import (
 )
 from denband.models.hybrid.columns import Columns
 from denband.models.hybrid.contributions import weightiest, weightiest_in_tail
-from denband.models.hybrid.positions import Positions
 from denband.models.hybrid.scorer import HybridScorer, identifying_rows, policy_class
-from denband.models.hybrid.shown import Shown
+from denband.models.hybrid.shown import Shown, ShownContext
 from denband.models.hybrid.tail import BLANK, Lookup, Tail
 from denband.models.model import Observation
+from denband.models.positions import Positions
 from denband.policies.policy import MOST_CHANGE_POINTS, Expert, Floats, Policy, Ranker, State
 
 _NO_COLUMNS = Columns()
+_NO_CONTEXT = ShownContext(None)
 # For `nbytes`: about how many matrices are kept by a policy that does not say.
 _MATRICES = 16
 _CHANGE_BYTES = 500
@@ -33,7 +34,7 @@ _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 
 
 class HybridModel:
-    """Its state depends on the sequence of rewards alone, however they are batched, saved and loaded."""
+    """A `Model`. The policy has columns for plain lists, for position bias and for the most useful crosses."""
 
     def __init__(self, policy: str, parameters: dict[str, float]) -> None:
         self._begin(policy_class(policy)(0, **parameters))
@@ -53,15 +54,18 @@ class HybridModel:
     @property
     def nbytes(self) -> int:
         policy = getattr(self.policy, "nbytes", 0) or 8 * _MATRICES * self._columns.width**2
-        return _OVERHEAD_BYTES + policy + (self._tail.nbytes if self._tail else 0) + _CHANGE_BYTES * len(self._changes)
+        tail = self._tail.nbytes if self._tail else 0
+        return _OVERHEAD_BYTES + policy + tail + _CHANGE_BYTES * len(self._changes)
 
     def experts(self) -> list[Expert]:
         return self.policy.experts()
 
     def learn(self, observations: Sequence[Observation]) -> Floats:
-        rows = self._plain_rows(observations) if observations else None
+        if not observations:
+            return np.empty(0)
+        rows = self._plain_rows(observations) if self.policy.contextual else self._identifying_rows(observations)
         if rows is None:
-            return np.array([self._learn_one(observation) for observation in observations])
+            return self._learn_one_by_one(observations)
         predictions = self.policy.learn(rows, np.array([each.reward for each in observations], np.float64))
         self._note_changes()
         return predictions
@@ -79,14 +83,14 @@ class HybridModel:
         if not self.policy.learned:
             return [Explanation([], [], affected=False) for _ in indices]
         rows, moments = self.view().encode(offer)
-        explanations = []
-        for index in indices:
-            row, offset = rows[index], 0.0 if moments is None else float(moments[0, index])
-            audits = [msgspec.structs.replace(audit, mean=audit.mean + offset) for audit in self.policy.audit(row)]
-            shown = Shown(offer.ids[index], offer.stored_features(index), offer.stored_context)
-            features = self._contributions(row, shown) if self.policy.contextual else []
-            explanations.append(Explanation(audits, features, self.policy.affected(row)))
-        return explanations
+        offsets = np.zeros(len(rows)) if moments is None else moments[0]
+        context = ShownContext(offer.stored_context)
+        return [
+            self._explanation(
+                Shown(offer.ids[index], offer.stored_features(index), context), rows[index], offsets[index].item()
+            )
+            for index in indices
+        ]
 
     def state(self) -> State:
         return {
@@ -126,48 +130,61 @@ class HybridModel:
             policy.name, ranker if policy.learned else None, policy.contextual, self._columns, tail, bias
         )
 
-    def _plain_rows(self, arms: Sequence[Observation]) -> Floats | None:
-        """The whole batch as rows, if the policy alone can learn it."""
-        if not self.policy.contextual:
-            if not self._columns.width:
-                self.policy.grow(1)
-                self._name(0, "id")
-            return identifying_rows([each.arm for each in arms])
-        self._make_room_for_list(arms[0].features)
-        size = 4 * self._columns.list_length
-        vectors = [
-            each.features
-            for each in arms
-            if type(each.features) is bytes and len(each.features) == size and not (each.context or each.slot)
-        ]
-        if len(vectors) < len(arms) or self._tail:
-            return None
-        matrix = stacked(vectors)
-        return self._columns.rows(len(arms), matrix)[0] if self._names else matrix
+    def _identifying_rows(self, observations: Sequence[Observation]) -> Floats:
+        if not self._columns.width:
+            self.policy.grow(1)
+            self._name(0, "id")
+        return identifying_rows([observation.arm for observation in observations])
 
-    def _learn_one(self, observation: Observation) -> float:
-        features, context = observation.features, observation.context
+    def _plain_rows(self, observations: Sequence[Observation]) -> Floats | None:
+        """The whole batch as rows, if the policy alone can learn it."""
+        if self._tail:
+            return None
+        self._make_room_for_list(observations[0].features)
+        vectors = []
+        for observation in observations:
+            vector = self._plain_vector(observation)
+            if vector is None or observation.slot:
+                return None
+            vectors.append(vector)
+        matrix = stacked(vectors)
+        return self._columns.rows(len(matrix), matrix) if self._names else matrix
+
+    def _plain_vector(self, observation: Observation) -> bytes | None:
+        """Its features, if they are a list that has columns and there is no context to cross them with."""
+        features, size = observation.features, STORED.itemsize * self._columns.list_length
+        return features if type(features) is bytes and len(features) == size and not observation.context else None
+
+    def _learn_one_by_one(self, observations: Sequence[Observation]) -> Floats:
+        predictions = np.empty(len(observations))
+        context = _NO_CONTEXT
+        for place, observation in enumerate(observations):
+            # The slots of one decision share one context, which may be large.
+            if observation.context is not context.stored:
+                context = ShownContext(observation.context)
+            predictions[place] = self._learn_one(observation, context)
+        return predictions
+
+    def _learn_one(self, observation: Observation, context: ShownContext) -> float:
         slot, reward = observation.slot, float(observation.reward)
-        self._make_room_for_list(features)
+        self._make_room_for_list(observation.features)
         if slot:
             self._positions = self._positions or Positions()
             for column, name in self._positions.add_steps(self.policy, slot):
                 self._name(column, name)
-        if type(features) is bytes and len(features) == 4 * self._columns.list_length and not context:
-            predicted = self._teach(self._columns.rows(1, stacked([features]))[0], 0.0, slot, reward)[0]
-            self._note_changes()
-            return predicted
-        return self._learn_crosses(Shown(observation.arm, features, context), slot, reward)
+        vector = self._plain_vector(observation)
+        if vector is None:
+            return self._learn_crosses(Shown(observation.arm, observation.features, context), slot, reward)
+        predicted, _ = self._teach(self._columns.rows(1, stacked([vector])), 0.0, slot, reward)
+        self._note_changes()
+        return predicted
 
     def _learn_crosses(self, shown: Shown, slot: int, reward: float) -> float:
-        if self._tail is None:
-            self._tail = Tail()
-            self._tail.hold_constant(self.policy)
-            self._name(self._tail.constant_column, "constant")
-        tail = self._tail
+        tail = self._tail or self._start_tail()
         reward = tail.screen(reward, self.policy)
-        rows, listed = self._columns.rows(1, shown.matrix)
-        crosses, offset, _ = met = tail.meet(shown, listed, rows[0])
+        rows = self._columns.rows(1, shown.matrix)
+        met = tail.meet(shown, self._columns.holds(shown.matrix), rows[0])
+        crosses, offset, _ = met
         predicted, exposure = self._teach(rows, offset, slot, reward)
         deserving = tail.learn(met, reward, predicted, exposure, bare=shown.bare)
         self._note_changes()
@@ -177,6 +194,12 @@ class HybridModel:
         tail.tidy(self.policy)
         return predicted
 
+    def _start_tail(self) -> Tail:
+        self._tail = Tail()
+        self._tail.hold_constant(self.policy)
+        self._name(self._tail.constant_column, "constant")
+        return self._tail
+
     def _teach(self, rows: Floats, offset: float, slot: int, reward: float) -> tuple[float, float]:
         """Give the policy one reward. Returns its prediction and the slot's exposure."""
         exposure = 1.0
@@ -185,8 +208,11 @@ class HybridModel:
         return self.policy.learn(rows, np.array((reward,)), np.array((offset,))).item(), exposure
 
     def _make_room_for_list(self, features: object) -> None:
-        if not self._columns.list_length and type(features) is bytes and len(features) <= 4 * WIDEST_PLAIN:
-            start, length = self._columns.width, len(features) // 4
+        """The first plain list that is narrow enough gets columns."""
+        if self._columns.list_length or type(features) is not bytes:
+            return
+        start, length = self._columns.width, len(features) // STORED.itemsize
+        if length <= WIDEST_PLAIN:
             self.policy.grow(start + length)
             self._columns = Columns(start + length, start, length)
 
@@ -218,12 +244,19 @@ class HybridModel:
         if self._tail:
             self._tail.forget()
 
-    def _contributions(self, row: Floats, shown: Shown) -> list[Contribution]:
+    def _explanation(self, shown: Shown, row: Floats, offset: float) -> Explanation:
+        """`offset` is what the tail adds to the arm's mean."""
+        audits = [msgspec.structs.replace(audit, mean=audit.mean + offset) for audit in self.policy.audit(row)]
+        features = self._contributions(shown, row) if self.policy.contextual else []
+        return Explanation(audits, features, self.policy.affected(row))
+
+    def _contributions(self, shown: Shown, row: Floats) -> list[Contribution]:
         blank = self._blank()
-        found = weightiest((row - blank) * self.policy.weights()[0], lambda columns: map(self._name_of, columns))
+        weights, _ = self.policy.weights()
+        found = weightiest((row - blank) * weights, lambda columns: map(self._name_of, columns))
         # A policy may have an intercept of its own, so the constant is read from a blank row's score.
         if constant := self.policy.score(blank[None])[0].item():
             found.append(Contribution("constant", constant))
         if self._tail:
-            found += weightiest_in_tail(shown, self._tail.lookup(), self._columns.rows(1, shown.matrix)[1])
+            found += weightiest_in_tail(shown, self._tail.lookup(), self._columns.holds(shown.matrix))
         return sorted(found, key=lambda feature: -abs(feature.contribution))[:MOST_CONTRIBUTIONS]

@@ -1,4 +1,4 @@
-"""The read-only copy of a model that serves requests."""
+"""The hybrid model's `Scorer`."""
 
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -12,12 +12,14 @@ from denband.features.keys import identities
 from denband.features.offer import Offer
 from denband.models.hybrid.columns import Columns
 from denband.models.hybrid.crossing import score_arms
-from denband.models.hybrid.positions import Bias, shuffle
 from denband.models.hybrid.tail import BLANK, Lookup
+from denband.models.positions import Bias, shuffle
 from denband.policies.policy import Floats, Ranker, State
 from denband.policies.registry import policy_named
 
 _OVERHEAD_BYTES = 1_000
+_read_bias = msgpack.Decoder(Bias).decode
+policy_class = lru_cache(policy_named)
 
 
 class HybridScorer(Struct, frozen=True, gc=False):
@@ -63,11 +65,12 @@ class HybridScorer(Struct, frozen=True, gc=False):
         """The policy's rows, with the means and relative variances that the tail adds to them, if any."""
         if not self.contextual:
             return identifying_rows(offer.ids), None
-        rows, listed = self.columns.rows(len(offer.ids), offer.matrix)
+        rows = self.columns.rows(len(offer.ids), offer.matrix)
+        listed = self.columns.holds(offer.matrix)
         if offer.plain and listed:
             return rows, None
-        beliefs, slots, prior, _ = self.tail
-        return rows, score_arms(*offer.terms(), beliefs, slots, prior, listed, rows)
+        terms, numbers, ids = offer.terms()
+        return rows, score_arms(terms, numbers, ids, self.tail.beliefs, self.tail.slots, self.tail.prior, listed, rows)
 
     def expected(self, means: Floats, slot: int) -> Floats:
         """The first slot's means as they would be in another."""
@@ -97,10 +100,6 @@ class HybridScorer(Struct, frozen=True, gc=False):
         )
 
 
-_read_bias = msgpack.Decoder(Bias).decode
-policy_class = lru_cache(policy_named)
-
-
 def identifying_rows(ids: list[str]) -> Floats:
     """For a policy that only tells arms apart: one column, exact in a float64."""
     return (identities(ids) >> np.uint64(16)).astype(np.float64).reshape(-1, 1)
@@ -108,6 +107,7 @@ def identifying_rows(ids: list[str]) -> Floats:
 
 @compiled()
 def _combined(means: Floats, widths: Floats, moments: Floats, unit: float) -> tuple[Floats, Floats]:
+    """The scores and means of the policy and the tail together. The tail's variances are in units of `unit`."""
     scores, totals = np.empty(len(means)), np.empty(len(means))
     for arm in range(len(means)):
         totals[arm] = means[arm] + moments[0, arm]

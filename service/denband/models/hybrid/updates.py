@@ -17,7 +17,7 @@ FREELY_ADMITTED = 32
 SIGHTINGS = 4_096
 
 
-@compiled()
+@compiled(nogil=True)
 def meet(
     terms: Terms,
     numbers: Numbers,
@@ -100,7 +100,7 @@ def _enrol(
     return mean, variance
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", nogil=True)
 def update(
     crosses: Records,
     beliefs: Records,

@@ -1,18 +1,19 @@
 """Position bias. In a lower slot, reward = exposure × (the arm's reward in the first slot) + shift.
 
-Shifts are weights in the policy, so it knows that an arm only ever seen low down may owe its results to the slot.
+Shifts are weights in the learner, so it knows that an arm only ever seen low down may owe its results to the slot.
 Exposure starts from a guess, and takes over from the shift once that is known. Moving it sooner, as an extended
-Kalman filter would, makes the policy sure of things that it has not seen.
+Kalman filter would, makes the learner sure of things that it has not seen.
 """
 
 from bisect import bisect_right
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 
 from denband.compiled import compiled
 from denband.features.keys import Keys, mix
-from denband.policies.policy import Floats, Policy
+from denband.policies.policy import Floats
 
 # The slots at which the bias may step. Slots far down a long slate share a step.
 STEPS = (1, 2, 3, 4, 6, 9, 16, 32)
@@ -22,6 +23,7 @@ LEAST_EXPOSURE = 0.1
 MOST_EXPOSURE = 4.0
 # A shift is known when its standard deviation is this part of what arms in its slot would earn in the first.
 KNOWN = 0.1
+# A doubt below this part of those earnings is slight.
 SLIGHT = 0.3
 # The part of the way that exposure and appeal move at each review.
 RATE = 0.2
@@ -32,13 +34,32 @@ IN_USE_FOR = 500
 SHUFFLE = 5.0
 
 
+class LinearLearner(Protocol):
+    """What position bias needs of whatever holds its shifts. Every `Policy` is one."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def learned(self) -> int: ...
+
+    def grow(self, width: int) -> None: ...
+
+    def weights(self) -> tuple[Floats, Floats]: ...
+
+    def score(self, rows: Floats) -> tuple[Floats, Floats]: ...
+
+
 class Step(Struct):
+    """The bias of a run of slots. Its fields are stored by name."""
+
     column: int
     exposure: float
-    # What has been taken out of the shift as exposure moved. The policy's weights hold the rest.
+    # What has been taken out of the shift as exposure moved. The learner's weights hold the rest.
     rebate: float = 0.0
     # The recent mean of what its arms would earn in the first slot.
     appeal: float = 0.0
+    # How many rewards came from its slots, and how many the learner had learned at the last of them.
     count: int = 0
     used_at: int = 0
 
@@ -52,7 +73,7 @@ class Step(Struct):
             self.exposure = exposure
 
     def shift(self, base: float, weight: float) -> float:
-        """`base` is the reward of an arm with no features, which the policy does not scale by exposure."""
+        """`base` is the reward of an arm with no features, which the learner does not scale by exposure."""
         return weight - self.rebate + (1 - self.exposure) * base
 
     def doubt(self, variance: float) -> float:
@@ -76,42 +97,50 @@ class Bias(Struct, frozen=True):
 
 
 class Positions(Struct):
+    """The steps down to the lowest slot that has been learned."""
+
     steps: list[Step] = []
 
-    def add_steps(self, policy: Policy, slot: int) -> list[tuple[int, str]]:
+    def add_steps(self, learner: LinearLearner, slot: int) -> list[tuple[int, str]]:
         """Give a column to each step above this slot. Returns the new columns and their names."""
         added = []
         for first in STEPS[len(self.steps) : bisect_right(STEPS, slot)]:
-            self.steps.append(Step(policy.width, (first + 1) ** FIRST_GUESS))
-            added.append((policy.width, f"slot {first + 1} and below"))
-            policy.grow(policy.width + 1)
+            self.steps.append(Step(learner.width, (first + 1) ** FIRST_GUESS))
+            added.append((learner.width, f"slot {first + 1} and below"))
+            learner.grow(learner.width + 1)
         return added
 
-    def place(self, policy: Policy, row: Floats, blank: Floats, offset: float, slot: int) -> tuple[float, float]:
+    def place(
+        self, learner: LinearLearner, row: Floats, blank: Floats, offset: float, slot: int
+    ) -> tuple[float, float]:
         """Turn a first-slot row into this slot's, in place. Returns its offset and the slot's exposure.
 
         `blank` is the row of an arm with no features.
         """
         above = self.steps[: bisect_right(STEPS, slot)]
-        step, columns = above[-1], [step.column for step in above]
-        step.count, step.used_at = step.count + 1, policy.learned
+        step = above[-1]
+        columns = [each.column for each in above]
+        step.count += 1
+        step.used_at = learner.learned
         if not step.count % REVIEW_EVERY:
-            means, variances = policy.weights()
-            appeal, base = policy.score(np.array([row, blank]))[0].tolist()
+            means, variances = learner.weights()
+            appeal, base = learner.score(np.array([row, blank]))[0].tolist()
             step.review(appeal + offset, base, float(means[columns].sum()), float(variances[columns].sum()))
         row += (step.exposure - 1) * (row - blank)
         row[columns] = 1
         return step.exposure * offset - step.rebate, step.exposure
 
-    def bias(self, policy: Policy, blank: Floats) -> Bias:
-        means, variances = (weights.tolist() for weights in policy.weights())
-        lines, base, weight, doubt = [], policy.score(blank[None])[0].item(), 0.0, 0.0
+    def bias(self, learner: LinearLearner, blank: Floats) -> Bias:
+        means, variances = (weights.tolist() for weights in learner.weights())
+        base = learner.score(blank[None])[0].item()
+        lines = []
+        weight = doubt = 0.0
         for step in self.steps:
             weight += means[step.column]
             lines.append((step.exposure, step.shift(base, weight)))
-            if policy.learned - step.used_at < IN_USE_FOR:
+            if learner.learned - step.used_at < IN_USE_FOR:
                 doubt = max(doubt, step.doubt(variances[step.column]))
-        return Bias(lines, SHUFFLE * doubt, policy.learned)
+        return Bias(lines, SHUFFLE * doubt, learner.learned)
 
 
 @compiled()

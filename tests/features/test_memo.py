@@ -1,0 +1,29 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from denband.features.memo import Memo
+
+
+def test_what_is_too_large_is_worked_out_but_not_kept():
+    memo = Memo(str, lambda key, _: key, 10)
+    assert (memo[4], memo[11]) == ("4", "11")
+    assert list(memo) == [4]
+
+
+def test_threads_get_right_answers_and_stay_within_the_bound():
+    memo = Memo(str, lambda *_: 1, 50)
+
+    def largest_size(start):
+        sizes = set()
+        for key in range(start, start + 20_000):
+            assert memo[key] == str(key)
+            sizes.add(len(memo))
+        return max(sizes)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert max(threads.map(largest_size, range(0, 40_000, 10_000))) <= 50
+    finally:
+        sys.setswitchinterval(interval)

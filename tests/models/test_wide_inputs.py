@@ -1,0 +1,106 @@
+"""However wide a request is, all of it is used, and the work is bounded."""
+
+import numpy as np
+import pytest
+
+from denband.features import item
+from denband.features.offer import Candidate, Offer
+from denband.limits import ALWAYS_CROSSED, FEATURES
+from denband.models.hybrid import scorer
+from denband.models.hybrid.crossing import crosses_of, factors_of
+from denband.models.hybrid.factors import OWN_MATCHES, SPARE_MATCHES
+from denband.models.hybrid.tail import BLANK
+from denband.models.model import Observation
+from denband.models.registry import model_from_state, new_model
+from denband.policies.registry import DEFAULT_POLICY
+
+
+def numbered(count, value):
+    return {f"f{index:04}": value for index in range(count)}
+
+
+def calls_to(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: calls.append(arguments) or function(*arguments))
+    return calls
+
+
+@pytest.mark.parametrize("width", [128, 200])
+@pytest.mark.parametrize(
+    "candidates", [["a", "b"], [Candidate("a", [1, 0]), Candidate("b", [0, 1])]], ids=["ids", "lists"]
+)
+def test_the_last_feature_of_a_wide_context_can_decide(width, candidates):
+    model = new_model(DEFAULT_POLICY, {})
+    offers = [Offer(candidates, numbered(width, "same") | {"wants": wanted}) for wanted in "ab"]
+    lessons = [Observation.of(offers[wanted], arm, 0, float(arm == wanted)) for wanted in (0, 1) for arm in (0, 1)]
+    model.learn(lessons * 150)
+    for wanted, offer in enumerate(offers):
+        _, means = model.scorer().score(offer)
+        assert means[wanted] > means[1 - wanted] + 0.1
+
+
+def test_the_last_feature_of_the_widest_context_is_used():
+    model = new_model(DEFAULT_POLICY, {})
+    offers = [Offer(["a"], numbered(FEATURES - 1, "same") | {"wants": wanted}) for wanted in "ab"]
+    model.learn([Observation.of(offers[0], 0, 0, 1.0), Observation.of(offers[1], 0, 0, 0.0)] * 20)
+    (wanted,), (unwanted,) = (model.scorer().score(offer)[1] for offer in offers)
+    assert wanted > unwanted
+
+
+def test_the_inner_product_with_a_sixth_list_is_learned():
+    rng, model = np.random.default_rng(0), new_model(DEFAULT_POLICY, {})
+
+    def visit():
+        taste, items = rng.normal(size=64), rng.normal(size=(2, 64))
+        context = numbered(5, [1.0] * 64) | {"taste": taste}
+        return Offer([Candidate(arm, {"text": items[arm]}) for arm in (0, 1)], context), items @ taste / 8
+
+    model.learn([Observation.of(offer, 0, 0, rewards[0]) for offer, rewards in (visit() for _ in range(500))])
+    visits = [visit() for _ in range(100)]
+    means = [model.scorer().score(offer)[1] for offer, _ in visits]
+    assert np.corrcoef(np.ravel(means), np.ravel([rewards for _, rewards in visits]))[0, 1] > 0.6
+
+
+def test_inner_products_beyond_the_room_for_them_are_added_to_others():
+    lists = OWN_MATCHES + SPARE_MATCHES + 50
+    factors, _ = factors_of(*Offer([Candidate("a", {"v": [2, 0]})], numbered(lists, [3, 1])).terms())
+    products = factors["value"][factors["part"] < -1]
+    assert len(products) < lists
+    assert products.sum() == 6 * lists
+
+
+@pytest.mark.parametrize("features", [numbered(FEATURES, 1.0), [1.0] * 500], ids=["object", "list"])
+def test_a_wide_arm_meets_all_of_a_wide_context_in_bounded_room(features):
+    factors, partners = factors_of(*Offer([Candidate("a", features)], numbered(FEATURES, [1.0] * 4)).terms())
+    crosses = crosses_of(factors, partners, BLANK.beliefs, BLANK.slots, False)
+    assert len(crosses) <= len(factors) * (ALWAYS_CROSSED + 2) + 2 * len(partners)
+    of_features = crosses["origin"][crosses["origin"][:, 1] >= 0]
+    if isinstance(features, dict):
+        of_features = of_features[of_features[:, 0] != of_features[0, 0]]  # The id meets them all.
+    assert len(np.unique(of_features[:, 2:], axis=0)) == len(partners)
+
+
+def test_scoring_and_learning_share_out_a_wide_context_alike():
+    rng, model = np.random.default_rng(0), new_model("linucb", {})
+    candidates = [Candidate(arm, numbered(width, "x")) for arm, width in enumerate([2, 120, 125])]
+    offer = Offer(candidates, numbered(300, "y"))
+    model.learn([Observation.of(offer, turn % 3, 0, rng.random()) for turn in range(9)])
+    for arm, mean in enumerate(model.view().score(offer)[1]):
+        (predicted,) = model_from_state(model.state()).learn([Observation.of(offer, arm, 0, 1.0)])
+        assert predicted == pytest.approx(mean, abs=1e-5)
+
+
+def test_explaining_many_arms_scores_the_offer_once(monkeypatch):
+    model, offer = new_model(DEFAULT_POLICY, {}), Offer(list(range(500)), {"device": "phone"})
+    model.learn([Observation.of(offer, arm, 0, arm % 2) for arm in range(20)])
+    singly = [model.explain(offer, [arm])[0] for arm in range(100)]
+    scorings = calls_to(monkeypatch, scorer, "score_arms")
+    assert model.explain(offer, range(100)) == singly
+    assert len(scorings) == 1
+
+
+def test_the_slots_of_a_decision_parse_their_context_once(monkeypatch):
+    offer = Offer(list(range(20)), {"taste": [0.5] * 1_536})
+    parsed = calls_to(monkeypatch, item, "read_object")
+    new_model(DEFAULT_POLICY, {}).learn([Observation.of(offer, slot, slot, 0.0) for slot in range(20)])
+    assert len(parsed) == 1
