@@ -152,7 +152,7 @@ def test_an_empty_reward_means_what_the_user_says(saved, missing, reward):
 
 @pytest.mark.parametrize(("order", "month"), [("day-first", 2), ("month-first", 1)])
 def test_an_ambiguous_date_is_read_as_the_user_says(order, month):
-    assert datetime.fromtimestamp(values.moment("01/02/2026 10:00", order), UTC).month == month
+    assert datetime.fromtimestamp(values.timestamp("01/02/2026 10:00", order), UTC).month == month
 
 
 @pytest.mark.parametrize("text", ["1234.5", "1234,5", "1,234.5", "1.234,5", "1\xa0234,5", "1.2345E+03"])

@@ -4,7 +4,7 @@ import pytest
 from denband.simulation.environments import Setting
 from denband.simulation.lab import FIRST_TUNING_SEED, Lab
 from denband.simulation.players import regrets
-from denband.simulation.roster import ROSTER, search
+from denband.simulation.registry import ALGORITHMS, search
 
 SUITED_TO_SIX_ARMS = {
     "wmducb1": {"alpha": 0.3},
@@ -14,7 +14,7 @@ SUITED_TO_SIX_ARMS = {
 
 
 def run(name, scenario, **parameters):
-    make, grid = ROSTER[name]
+    make, grid = ALGORITHMS[name]
     player = make(scenario, 0, **{key: values[0] for key, values in grid.items()} | parameters)
     return player, regrets(player, scenario)
 

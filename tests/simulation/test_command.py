@@ -9,7 +9,7 @@ from denband.cli import main
 from denband.policies.registry import POLICY_NAMES
 from denband.simulation.experiments import paper, peers
 from denband.simulation.lab import SHIPPED_TUNING, read_tuning
-from denband.simulation.roster import ROSTER
+from denband.simulation.registry import ALGORITHMS
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_the_shipped_tuning_covers_the_experiments_and_lies_on_the_grids():
     assert set(tuning[str(paper.DEFAULT)]) == set(paper.EVERYONE) - {"denband-auto"}
     assert {str(setting) for setting in peers.SETTINGS.values()} < set(tuning)
     for name, parameters in (entry for setting in tuning.values() for entry in setting.items()):
-        assert all(parameters[key] in values for key, values in ROSTER[name].grid.items())
+        assert all(parameters[key] in values for key, values in ALGORITHMS[name].grid.items())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from denband import InvalidInputError
 from denband.simulation.environments import Setting
-from denband.simulation.players import Chance, play, regrets
+from denband.simulation.players import UniformRandom, play, regrets
 
 
 def test_a_seed_repeats_and_no_arm_is_offered_twice():
@@ -56,7 +56,7 @@ def test_clicks_come_at_the_rate_asked_for(rate):
 
 def test_a_delayed_reward_arrives_late_with_its_own_arm():
     scenario, learned = Setting(rounds=20, delay=5).draw(0), []
-    player = Chance(scenario, 0)
+    player = UniformRandom(scenario, 0)
     player.learn = lambda arm, reward: learned.append((arm, reward))
     picks = list(play(player, scenario))
     assert learned == [(scenario.offers[now, picks[now]], scenario.rewards[now, picks[now]]) for now in range(15)]
@@ -65,4 +65,4 @@ def test_a_delayed_reward_arrives_late_with_its_own_arm():
 def test_the_best_picks_have_no_regret():
     scenario = Setting(rounds=50).draw(0)
     assert scenario.regrets(scenario.means.argmax(axis=1)).sum() == 0
-    assert regrets(Chance(scenario, 0), scenario).sum() > 10
+    assert regrets(UniformRandom(scenario, 0), scenario).sum() > 10

@@ -16,7 +16,7 @@ PLACEMENT = "demo-shop"
 ROLLOUT = 0.5
 REWARD_WINDOW_SECONDS = 30
 VISITS_A_TURN = 5
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 Kind = Literal["shift", "change", "reuse", "verdict", "outage"]
 
@@ -34,7 +34,7 @@ class Story:
         self._crowds = shop.crowds()
         client.configure(PLACEMENT, rollout=ROLLOUT, reward_window_seconds=REWARD_WINDOW_SECONDS)
         # An earlier run's changes are not news.
-        self._told = {group: change["detected_at"] for group, change in self._change_points()}
+        self._announced = {group: change["detected_at"] for group, change in self._change_points()}
         self._began = time.monotonic()
         self.decisions = 0
         # As last seen.
@@ -46,13 +46,14 @@ class Story:
 
     def run(self, rate: float, seconds: float) -> Iterator[Event]:
         """At most `rate` decisions a second. It waits out a service that stops answering."""
-        next_look, reachable = LOOK_SECONDS, True
-        while (began := self.seconds) < seconds:
+        next_poll, reachable = POLL_SECONDS, True
+        while self.seconds < seconds:
+            began = self.seconds
             try:
                 yield from self._turn()
-                if began >= next_look:
-                    yield from self._news()
-                    next_look = began + LOOK_SECONDS
+                if began >= next_poll:
+                    yield from self._poll()
+                    next_poll = began + POLL_SECONDS
                 reachable = True
             except UnavailableError as error:
                 if reachable:
@@ -73,7 +74,8 @@ class Story:
             )
             if answer.mode == "fallback":
                 raise UnavailableError("the service does not answer; the shop keeps trying")
-            before, clicked = crowd.taste, crowd.visit(answer.arm, rng)
+            before = crowd.taste
+            clicked = crowd.visit(answer.arm, rng)
             if answer.recorded:
                 outcomes.append({"decision_id": answer.decision_id, "reward": clicked})
             self.decisions += 1
@@ -81,12 +83,13 @@ class Story:
                 yield self._event("shift", crowd.name, f"shoppers turn from {before} to {crowd.taste}")
         self._client.feedback_many(outcomes)
 
-    def _news(self) -> Iterator[Event]:
+    def _poll(self) -> Iterator[Event]:
         for group, change in self._change_points():
-            if change["detected_at"] > self._told.get(group, 0):
-                self._told[group] = change["detected_at"]
+            if change["detected_at"] > self._announced.get(group, 0):
+                self._announced[group] = change["detected_at"]
                 yield self._event("reuse" if change["reused"] else "change", group, _describe(change))
-        before, self.report = self.report.get("verdict", "undecided"), self._client.report(PLACEMENT)
+        before = self.report.get("verdict", "undecided")
+        self.report = self._client.report(PLACEMENT)
         if self.report["verdict"] != before:
             yield self._event("verdict", None, f"{self.report['verdict']}. {self.report['reason']}")
 

@@ -1,25 +1,27 @@
 """Off-policy estimates of the bandit's mean reward, from one source of randomness."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from denband.evaluation.intervals import Interval, Range, radius
-from denband.evaluation.tally import TERMS, Source, Sums
+from denband.evaluation.tally import Source, Sums, Terms
 from denband.policies.policy import Floats
 
 # Each term as a unit vector, so that an estimator's error is written as a sum of terms.
-_, _WEIGHT, _IPS, _DR, _LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR, _MISS, _RARITY, _OTHER, _OTHER_CHANCE = np.eye(
-    len(TERMS)
-)
+_UNIT = dict(zip(Terms._fields, np.eye(len(Terms._fields)), strict=True))
+_WEIGHT, _IPS, _DR = _UNIT["weight"], _UNIT["ips"], _UNIT["dr"]
+_LOGGED_WEIGHT, _LOGGED_IPS, _LOGGED_DR = _UNIT["logged_weight"], _UNIT["logged_ips"], _UNIT["logged_dr"]
+
+Fault = Literal["unreached", "understated"]
 
 # Sound logs should almost never be called faulty.
 _FAULT_ERROR_RATE = 0.001
 # Probabilities rounded to two digits can put the mean weight this far above 1.
 _ROUNDING = 0.1
 # Only a clear gap in precision changes the estimator, so that the choice is not one between two lucky draws.
-_SPOILED = 1.4
+_CLEARLY_WIDER = 1.4
 _TINY = 1e-40
 
 
@@ -40,7 +42,14 @@ class OffPolicy(Struct, frozen=True):
     effective_sample_size: float
     # The mean importance weight, which is 1 if the probabilities are right and every arm can be shown.
     mean_weight: Interval
-    fault: Literal["unreached", "understated"] | None
+    fault: Fault | None
+
+
+class _Estimate(NamedTuple):
+    value: float
+    variance: float
+    # The largest share that one decision can have in the value.
+    influence: float
 
 
 class _Moments:
@@ -69,11 +78,9 @@ class _Moments:
 
 def off_policy(sums: Sums, source: Source, rewards: Range) -> OffPolicy:
     moments = _Moments(sums[source])
-    count, weight = moments.count, moments.mean(_WEIGHT)
+    count = moments.count
     largest, largest_logged = sums[f"peak_{source}"].tolist()
-    # A weight that has not come up yet must still widen the interval, so the chances left to other arms count too.
-    unseen = max(moments.mean(_OTHER) / max(moments.mean(_OTHER_CHANCE), _TINY), moments.mean(_RARITY))
-    influence = max(largest, largest_logged, unseen) / count
+    influence = max(largest, largest_logged, _unseen_weight(moments)) / count
 
     logged_value, logged_error = moments.ratio(_LOGGED_IPS, _LOGGED_WEIGHT, otherwise=moments.mean(_LOGGED_DR))
     logged = rewards.interval(logged_value, moments.variance(logged_error), (largest_logged or count) / count)
@@ -81,31 +88,53 @@ def off_policy(sums: Sums, source: Source, rewards: Range) -> OffPolicy:
     snips = rewards.interval(snips_value, moments.variance(snips_error), influence)
     # These two also move with the rewards' distance from zero, or from the predictions.
     ips_influence = influence * max(1.0, float(np.abs(sums["peak_reward"]).max()) / rewards.span)
-    dr_influence = influence * max(1.0, moments.mean(_MISS) / rewards.span)
+    dr_influence = influence * max(1.0, moments.mean(_UNIT["absolute_error"]) / rewards.span)
     ips = rewards.interval(moments.mean(_IPS), moments.variance(_IPS), ips_influence)
     dr = rewards.interval(moments.mean(_DR), moments.variance(_DR), dr_influence)
 
-    dr_lift = (moments.mean(_DR - _LOGGED_DR), moments.variance(_DR - _LOGGED_DR), dr_influence)
-    snips_lift = (snips_value - logged_value, moments.variance(snips_error - logged_error), influence)
-    # Predictions that were once wild stay in the doubly robust sums for good.
-    dr_radius, snips_radius = (radius(variance, share * rewards.span) for _, variance, share in (dr_lift, snips_lift))
-    lift = rewards.differences().interval(*(snips_lift if dr_radius > _SPOILED * snips_radius else dr_lift))
-    # Huge weights can put the difference where no mean reward could.
-    possible = min(max(lift.value, rewards.low - logged.value), rewards.high - logged.value)
-    lift = Interval(possible, lift.low, lift.high).including(possible, possible)
+    dr_lift = _Estimate(moments.mean(_DR - _LOGGED_DR), moments.variance(_DR - _LOGGED_DR), dr_influence)
+    snips_lift = _Estimate(snips_value - logged_value, moments.variance(snips_error - logged_error), influence)
+    lift = _lift(dr_lift, snips_lift, logged, rewards)
 
-    slack = radius(moments.variance(_WEIGHT), influence, _FAULT_ERROR_RATE)
-    mean_weight = Interval(weight, max(weight - slack, 0.0), weight + slack)
-    fault: Literal["unreached", "understated"] | None = None
-    if mean_weight.high < 1 or mean_weight.low > 1 + _ROUNDING:
-        fault = "unreached" if weight < 1 else "understated"
-        # The share of the bandit's choices that the logs do not vouch for may earn anything.
-        known = mean_weight.low if fault == "unreached" else 0.0
-        low = known * snips.low + (1 - known) * rewards.low
-        high = known * snips.high + (1 - known) * rewards.high
+    mean_weight = _mean_weight(moments, influence)
+    fault = _fault(mean_weight)
+    if fault:
+        # The share of the bandit's choices that the logs do not cover may earn anything.
+        covered = mean_weight.low if fault == "unreached" else 0.0
+        low = covered * snips.low + (1 - covered) * rewards.low
+        high = covered * snips.high + (1 - covered) * rewards.high
         ips, snips, dr = (estimate.including(low, high) for estimate in (ips, snips, dr))
         lift = lift.including(low - logged.high, high - logged.low)
 
     squares = float(_WEIGHT @ sums[source] @ _WEIGHT)
-    effective = (weight * count) ** 2 / squares if squares else 0.0
+    effective = (mean_weight.value * count) ** 2 / squares if squares else 0.0
     return OffPolicy(source, round(count), logged, Estimates(ips, snips, dr), lift, effective, mean_weight, fault)
+
+
+def _unseen_weight(moments: _Moments) -> float:
+    """An importance weight that has not come up yet, judged by the chances left to other arms."""
+    of_other_arms = moments.mean(_UNIT["other"]) / max(moments.mean(_UNIT["other_chance"]), _TINY)
+    return max(of_other_arms, moments.mean(_UNIT["inverse_chance"]))
+
+
+def _lift(dr: _Estimate, snips: _Estimate, logged: Interval, rewards: Range) -> Interval:
+    """Doubly robust, unless that is clearly less precise: predictions that were once wild stay in its sums for good."""
+    dr_radius = radius(dr.variance, dr.influence * rewards.span)
+    snips_radius = radius(snips.variance, snips.influence * rewards.span)
+    chosen = snips if dr_radius > _CLEARLY_WIDER * snips_radius else dr
+    lift = rewards.differences().interval(*chosen)
+    # Huge weights can put the difference where no mean reward could.
+    possible = min(max(lift.value, rewards.low - logged.value), rewards.high - logged.value)
+    return Interval(possible, lift.low, lift.high).including(possible, possible)
+
+
+def _mean_weight(moments: _Moments, influence: float) -> Interval:
+    weight = moments.mean(_WEIGHT)
+    slack = radius(moments.variance(_WEIGHT), influence, _FAULT_ERROR_RATE)
+    return Interval(weight, max(weight - slack, 0.0), weight + slack)
+
+
+def _fault(mean_weight: Interval) -> Fault | None:
+    if mean_weight.high < 1:
+        return "unreached"
+    return "understated" if mean_weight.low > 1 + _ROUNDING else None

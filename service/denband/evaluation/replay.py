@@ -64,7 +64,7 @@ class _Totals(Struct):
         self.partial += sum(event.partial for event in events)
 
 
-class _Clock:
+class _TimeOrder:
     """Only the order within a group matters: an export lists one group after another."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class _Clock:
         latest = self.latest.get(group, 0.0)
         for event in events:
             if event.time is not None:
-                latest = event.time if event.time > latest else latest
+                latest = max(latest, event.time)
                 self.disordered += event.time < latest - _DISORDER_SECONDS
         self.latest[group] = latest
 
@@ -88,54 +88,64 @@ def replay(
 ) -> Replay:
     """`policies` holds a policy and its parameters under each label. `progress` is told the share of the file read."""
     trials = {label: Trial(policy, parameters, seed) for label, (policy, parameters) in policies.items()}
-    events, clock, totals, marks, stride = iter(log), _Clock(), _Totals(), [_Totals()], _FIRST_STRIDE
+    events, order, totals = iter(log), _TimeOrder(), _Totals()
+    # The curve has a point every `stride` decisions. When it has too many, every other one goes.
+    snapshots, stride = [_Totals()], _FIRST_STRIDE
     while chunk := list(islice(events, min(stride, _LARGEST_CHUNK))):
-        by_group = defaultdict(list)
-        for event in chunk:
-            by_group[event.group].append(event)
-        for group, members in by_group.items():
-            clock.add(group, members)
+        for group, members in _by_group(chunk).items():
+            order.add(group, members)
             for trial in trials.values():
                 trial.run(group, members)
         totals.add(chunk)
         if not totals.decisions % stride:
-            marks.append(_mark(totals, trials))
-            if len(marks) > _MOST_POINTS:
-                marks, stride = marks[::2], 2 * stride
+            snapshots.append(_snapshot(totals, trials))
+            if len(snapshots) > _MOST_POINTS:
+                snapshots, stride = snapshots[::2], 2 * stride
         progress(log.source.share_read)
     if totals.decisions % stride:
-        marks.append(_mark(totals, trials))
+        snapshots.append(_snapshot(totals, trials))
 
-    notes = log.notes()
+    now = max(order.latest.values())
+    reports = {label: _report(label, trial, snapshots, now) for label, trial in trials.items()}
+    return Replay(log.source.path.name, totals.decisions, log.notes() + _notes(totals, order), reports)
+
+
+def _by_group(events: list[Event]) -> dict[str, list[Event]]:
+    groups = defaultdict(list)
+    for event in events:
+        groups[event.group].append(event)
+    return groups
+
+
+def _notes(totals: _Totals, order: _TimeOrder) -> list[str]:
+    notes = []
     if 0 < totals.partial < totals.decisions:
         notes.append(f"Rows that hold only the shown arms, and so were learned but not scored: {totals.partial:,}.")
-    if clock.disordered:
+    if order.disordered:
         notes.append(
-            f"Rows over an hour older than one above: {clock.disordered:,}. Sort by time to find real changes."
+            f"Rows over an hour older than one above: {order.disordered:,}. Sort by time to find real changes."
         )
-    reports = {label: _report(label, trial, marks, max(clock.latest.values())) for label, trial in trials.items()}
-    return Replay(log.source.path.name, totals.decisions, notes, reports)
+    return notes
 
 
-def _mark(totals: _Totals, trials: Mapping[str, Trial]) -> _Totals:
+def _snapshot(totals: _Totals, trials: Mapping[str, Trial]) -> _Totals:
     lifts = {label: findings(Tally.merged(trial.tallies.values()).sums()).lift for label, trial in trials.items()}
     return replace(totals, lifts=lifts)
 
 
-def _report(label: str, trial: Trial, marks: list[_Totals], now: float) -> PolicyReport:
-    totals, curve = marks[-1], []
-    for before, mark in pairwise(marks):
-        rewards = mark.rewards - before.rewards
-        curve.append(
-            Point(mark.decisions, (mark.earned - before.earned) / rewards if rewards else None, mark.lifts[label])
-        )
+def _report(label: str, trial: Trial, snapshots: list[_Totals], now: float) -> PolicyReport:
+    curve = []
+    for before, snapshot in pairwise(snapshots):
+        rewards = snapshot.rewards - before.rewards
+        mean_reward = (snapshot.earned - before.earned) / rewards if rewards else None
+        curve.append(Point(snapshot.decisions, mean_reward, snapshot.lifts[label]))
     report = PolicyReport(
         **asdict(placement_report(trial.tallies, now)),
         changes=trial.changes,
         change_points=sorted(trial.change_points, key=lambda change: change.decision),
         curve=curve,
     )
-    if totals.partial == totals.decisions:
+    if snapshots[-1].partial == snapshots[-1].decisions:
         for found in (report, report.recent):
             found.verdict, found.reason = "unsupported", _PARTIAL
     return report

@@ -102,36 +102,12 @@ def findings(sums: Sums) -> Findings:
 
 def _judged(seen: Findings, estimate: OffPolicy, sums: Sums) -> Findings:
     lift, reach = estimate.lift, estimate.mean_weight
-    verdict = lift.verdict()
-    if estimate.fault == "unreached" and verdict == "undecided" and reach.high < _LEAST_REACH:
+    if estimate.fault == "unreached" and lift.verdict() == "undecided" and reach.high < _LEAST_REACH:
         cause = f"The existing ranker rarely or never shows about {1 - reach.value:.0%} of the bandit's choices."
         return _unsupported(seen, cause)
 
     on_its_own_arms = int(sums["logged"][0]) if "logged" in sums else 0
-    if estimate.fault == "understated":
-        verdict = "undecided"
-        reason = (
-            f"The logged probabilities look too small: the mean importance weight is {reach.value:.3g}, not 1. "
-            "Each must be the chance that the ranker had of showing that arm."
-        )
-    elif estimate.effective_sample_size < _LEAST_EFFECTIVE_SAMPLE:
-        verdict = "undecided"
-        reason = (
-            f"The logs are worth only {estimate.effective_sample_size:.3g} decisions of the bandit's own. "
-            "More traffic will help, and so will larger probabilities."
-        )
-    elif verdict == "undecided":
-        reason = f"The lift in mean reward is {lift}, which may be zero. More traffic will narrow it."
-    elif verdict == "better" and _only_beats_random_part(seen, estimate, on_its_own_arms):
-        verdict = "undecided"
-        reason = (
-            "The bandit beats the existing ranker where that randomises, but not its mean reward over all traffic. "
-            + _REMEDY
-        )
-    else:
-        reason = (
-            f"The bandit would earn {'more' if verdict == 'better' else 'less'}: the lift in mean reward is {lift}."
-        )
+    verdict, reason = _verdict(seen, estimate, on_its_own_arms)
     if estimate.fault == "unreached":
         reason += f" About {1 - reach.value:.0%} of the bandit's choices are never shown, and may earn anything."
     if estimate.decisions < on_its_own_arms:
@@ -147,6 +123,31 @@ def _judged(seen: Findings, estimate: OffPolicy, sums: Sums) -> Findings:
         verdict=verdict,
         reason=reason,
     )
+
+
+def _verdict(seen: Findings, estimate: OffPolicy, on_its_own_arms: int) -> tuple[Verdict, str]:
+    """What the lift says, unless there is cause to doubt it, and why."""
+    lift = estimate.lift
+    verdict = lift.verdict()
+    if estimate.fault == "understated":
+        return "undecided", (
+            f"The logged probabilities look too small: the mean importance weight is {estimate.mean_weight.value:.3g}, "
+            "not 1. Each must be the chance that the ranker had of showing that arm."
+        )
+    if estimate.effective_sample_size < _LEAST_EFFECTIVE_SAMPLE:
+        return "undecided", (
+            f"The logs are worth only {estimate.effective_sample_size:.3g} decisions of the bandit's own. "
+            "More traffic will help, and so will larger probabilities."
+        )
+    if verdict == "undecided":
+        return verdict, f"The lift in mean reward is {lift}, which may be zero. More traffic will narrow it."
+    if verdict == "better" and _only_beats_random_part(seen, estimate, on_its_own_arms):
+        return "undecided", (
+            "The bandit beats the existing ranker where that randomises, but not its mean reward over all traffic. "
+            + _REMEDY
+        )
+    direction = "more" if verdict == "better" else "less"
+    return verdict, f"The bandit would earn {direction}: the lift in mean reward is {lift}."
 
 
 def _only_beats_random_part(seen: Findings, estimate: OffPolicy, on_its_own_arms: int) -> bool:

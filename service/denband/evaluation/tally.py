@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ RECENT_DAYS = 2
 #   logged, live       count, sum and sum of squares of the rewards of each ranker's own arms
 #   sides              (side, weight or weighted reward, bucket) during a partial rollout; side 1 is live
 #   side_counts        the decisions behind each side
-#   each `Source`      the Gram matrix of `TERMS`
+#   each `Source`      the Gram matrix of `Terms`
 #   peak_reward        minus the lowest reward, and the highest
 #   peak_<source>      the largest importance weight
 Sums = dict[str, Floats]
@@ -27,17 +27,26 @@ Sums = dict[str, Floats]
 Source = Literal["probabilities", "exploration"]
 SOURCES: tuple[Source, ...] = ("probabilities", "exploration")
 
-# One decision's terms, as means over its slots.
-TERMS = (
-    "one",
-    # For the bandit, then for the existing ranker: the importance weight, the weighted and the doubly robust reward.
-    *("weight", "ips", "dr"),
-    *("logged_weight", "logged_ips", "logged_dr"),
+
+class Terms(NamedTuple):
+    """One decision's terms, as means over its slots. Their order is that of the stored Gram matrices."""
+
+    one: float
+    # For the bandit: the importance weight, the weighted reward and the doubly robust reward.
+    weight: float
+    ips: float
+    dr: float
+    # The same for the existing ranker.
+    logged_weight: float
+    logged_ips: float
+    logged_dr: float
     # The rest only size the intervals. How far the reward was from the prediction, and one over the arm's chance.
-    *("miss", "rarity"),
-    # How far the bandit would have shown another arm, and that times the chance that each other arm had on average.
-    *("other", "other_chance"),
-)
+    absolute_error: float
+    inverse_chance: float
+    # The bandit's chance of showing another arm, and that times the chance that each other arm had on average.
+    other: float
+    other_chance: float
+
 
 _VERSION = 1
 _EARLIER = -1
@@ -154,16 +163,25 @@ def _summed(decisions: list[tuple[Evidence, Sequence[float | None]]]) -> Sums:
             sums[branch] = np.array([len(values), sum(values), sum(value * value for value in values)], float)
     for source, rows in terms.items():
         if rows:
-            matrix = np.array(rows)
-            sums[source] = matrix.T @ matrix
-            sums[f"peak_{source}"] = matrix[:, [TERMS.index("weight"), TERMS.index("logged_weight")]].max(axis=0)
+            sums |= _term_sums(source, np.array(rows))
     if sides:
-        live, bucket, weight, reward = np.array(sides).T
-        cell = (live * BUCKETS + bucket).astype(int)
-        columns = [np.bincount(cell, column, 2 * BUCKETS).reshape(2, BUCKETS) for column in (weight, weight * reward)]
-        sums["sides"] = np.stack(columns, axis=1, dtype=float)
-        sums["side_counts"] = np.array([len(live) - live.sum(), live.sum()])
+        sums |= _side_sums(np.array(sides))
     return sums
+
+
+def _term_sums(source: Source, terms: Floats) -> Sums:
+    weights = terms[:, [Terms._fields.index("weight"), Terms._fields.index("logged_weight")]]
+    return {source: terms.T @ terms, f"peak_{source}": weights.max(axis=0)}
+
+
+def _side_sums(decisions: Floats) -> Sums:
+    live, bucket, weight, reward = decisions.T
+    cell = (live * BUCKETS + bucket).astype(int)
+    columns = [np.bincount(cell, column, 2 * BUCKETS).reshape(2, BUCKETS) for column in (weight, weight * reward)]
+    return {
+        "sides": np.stack(columns, axis=1, dtype=float),
+        "side_counts": np.array([len(live) - live.sum(), live.sum()]),
+    }
 
 
 def _side_weight(evidence: Evidence) -> float:
@@ -172,7 +190,7 @@ def _side_weight(evidence: Evidence) -> float:
 
 
 def _terms(source: Source, evidence: Evidence, rewards: Sequence[float | None]) -> Sequence[float]:
-    """A decision's `TERMS`, or nothing if this source randomised none of its rewarded slots."""
+    """A decision's `Terms`, or nothing if this source randomised none of its rewarded slots."""
     rows = []
     for slot, reward in zip(evidence.slots, rewards, strict=True):
         if source == "exploration":
@@ -185,7 +203,9 @@ def _terms(source: Source, evidence: Evidence, rewards: Sequence[float | None]) 
         else:
             continue
         if reward is not None:
-            weight, other, baseline = slot.target / chance, 1 - slot.target, slot.baseline
+            weight = slot.target / chance
+            other, baseline = 1 - slot.target, slot.baseline
+            # In the order of `Terms`. A plain tuple is quicker to build, and every settled slot comes here.
             rows.append(
                 (
                     1.0,

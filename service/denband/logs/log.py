@@ -128,7 +128,7 @@ class Log:
         first_slot = row.get("position", values.position) or 0
         if first_slot + len(shown) > min(len(candidates), limits.SLOTS):
             raise InvalidInputError("position", f"lies beyond what {len(candidates)} candidates can fill")
-        time = row.get("time", values.moment, self.options.dates)
+        time = row.get("time", values.timestamp, self.options.dates)
         group = row.get("group", values.name) or DEFAULT_GROUP
         partial = bool(row.get("partial", values.number))
         return Event(line, number, time, group, offer, logged, shown, rewards, first_slot, partial)

@@ -74,8 +74,10 @@ class Source:
         starts = [line.lstrip()[0] for line in head if line.strip()][:2]
         if starts[:1] == ["["]:
             raise BadFileError(str(self.path), "is one JSON array; write one object a line, as `jq -c '.[]'` does")
-        if starts:
-            yield from self._json_lines(chain(head, text)) if "{" in starts else self._csv(head, text)
+        if "{" in starts:
+            yield from self._json_lines(chain(head, text))
+        elif starts:
+            yield from self._csv(head, text)
 
     def _json_lines(self, lines: Iterator[str]) -> Rows:
         for number, line in enumerate(lines, 1):

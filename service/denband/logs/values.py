@@ -41,7 +41,7 @@ def number(cell: Any) -> float | None:
         return None
     if not isinstance(cell, _NUMERIC):
         raise ValueError("must be a number")
-    value = _spelled_number(cell.strip()) if isinstance(cell, str) else cell
+    value = _parse_number(cell.strip()) if isinstance(cell, str) else cell
     if not -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
         raise ValueError(f"{cell} is not between -{limits.MAGNITUDE:g} and {limits.MAGNITUDE:g}")
     return float(value)
@@ -93,17 +93,17 @@ def nested(cell: Any) -> Any:
     return _decode_json(cell) if cell[0] in "[{" else [part.strip() for part in cell.split("|")]
 
 
-def moment(cell: Any, order: DateOrder | None) -> float | None:
+def timestamp(cell: Any, order: DateOrder | None) -> float | None:
     """Seconds since 1970. A time without a zone is UTC, and a placeholder such as 0001-01-01 is no time."""
     if is_empty(cell):
         return None
     if isinstance(cell, str):
-        cell = _spelled_moment(cell.strip(), order)
+        cell = _parse_time(cell.strip(), order)
     if isinstance(cell, datetime):
         seconds = (cell if cell.tzinfo else cell.replace(tzinfo=UTC)).timestamp()
         return seconds if 0 <= seconds < _LATEST_SECONDS else None
     if isinstance(cell, date):
-        return moment(datetime(cell.year, cell.month, cell.day), order)
+        return timestamp(datetime(cell.year, cell.month, cell.day), order)
     if not isinstance(cell, float | int) or not 0 <= cell < _LATEST_SECONDS * 1e9:
         raise ValueError(f"{cell} is not a time")
     while cell >= _LATEST_SECONDS:
@@ -112,7 +112,7 @@ def moment(cell: Any, order: DateOrder | None) -> float | None:
     return float(cell) if cell >= _EARLIEST_SECONDS else None
 
 
-def _spelled_number(text: str) -> float:
+def _parse_number(text: str) -> float:
     if text.casefold() in _TRUTHS:
         return _TRUTHS[text.casefold()]
     if _THOUSANDS_OR_DECIMALS.fullmatch(text):
@@ -125,16 +125,16 @@ def _spelled_number(text: str) -> float:
         raise ValueError(f"{text!r} is not a plain number") from None
 
 
-def _spelled_moment(text: str, order: DateOrder | None) -> datetime | float:
+def _parse_time(text: str, order: DateOrder | None) -> datetime | float:
     if _COUNT.fullmatch(text):
         return float(text.replace(",", "."))
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        return _written_moment(text, order)
+        return _parse_loose_time(text, order)
 
 
-def _written_moment(text: str, order: DateOrder | None) -> datetime:
+def _parse_loose_time(text: str, order: DateOrder | None) -> datetime:
     try:
         month_first, day_first = (parser.parse(text, dayfirst=first) for first in (False, True))
     except (ValueError, OverflowError):

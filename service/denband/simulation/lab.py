@@ -1,4 +1,4 @@
-"""Runs contestants on scenarios: tuning on one set of seeds, and measuring on another."""
+"""Runs algorithms on scenarios: tuning on one set of seeds, and measuring on another."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -14,10 +14,10 @@ from denband.errors import InvalidInputError
 from denband.policies.policy import Floats, Parameters
 from denband.simulation.environments import Source
 from denband.simulation.players import regrets
-from denband.simulation.roster import contestant, search
+from denband.simulation.registry import algorithm, search
 
 T = TypeVar("T")
-Tuning = dict[str, dict[str, Parameters]]  # by setting, then by contestant
+Tuning = dict[str, dict[str, Parameters]]  # by setting, then by algorithm
 
 SHIPPED_TUNING = Path(__file__).with_name("tuning.json")
 FIRST_TUNING_SEED = 1_000
@@ -27,7 +27,7 @@ TUNING_ROUNDS = 4_000
 
 @dataclass(frozen=True)
 class Outcome:
-    """One contestant in one setting."""
+    """One algorithm in one setting."""
 
     totals: Floats  # each seed's regret
     curve: Floats  # the mean cumulative regret, by round
@@ -57,7 +57,7 @@ class Lab:
 
     def tuned(self, source: Source, name: str, given: Parameters) -> Parameters:
         """The best parameters on the tuning seeds, looked up if they are known, beside those that are given."""
-        make, grid = contestant(name)
+        make, grid = algorithm(name)
         if not grid:
             return given
         known = self.tuning.setdefault(str(source), {})
@@ -72,17 +72,17 @@ class Lab:
             known[name] = search(grid, loss)
         return known[name] | given
 
-    def contest(
+    def compare(
         self, source: Source, names: Sequence[str], parameters: Callable[[str], Parameters], seeds: int
     ) -> dict[str, Outcome]:
-        """Play every contestant on the same scenarios."""
+        """Play every algorithm on the same scenarios."""
         entries = {name: parameters(name) for name in self.policies or names}
         totals: dict[str, list[float]] = {name: [] for name in entries}
         curves = {name: np.zeros(source.rounds) for name in entries}
         for seed in self.track(self.seed_range(seeds), str(source)):
             scenario = source.draw(seed)
             for name, entry in entries.items():
-                curve = regrets(contestant(name).make(scenario, seed, **entry), scenario).cumsum()
+                curve = regrets(algorithm(name).make(scenario, seed, **entry), scenario).cumsum()
                 totals[name].append(curve[-1])
                 curves[name] += curve
         return {name: Outcome(np.array(runs), curves[name] / len(runs), entries[name]) for name, runs in totals.items()}
@@ -97,7 +97,7 @@ def read_tuning(path: Path) -> Tuning:
 
 
 def write_tuning(path: Path, tuning: Tuning) -> None:
-    """One line for each contestant, so that a change is easy to review."""
+    """One line for each algorithm, so that a change is easy to review."""
     settings = (
         f" {json.dumps(setting)}: {{\n"
         + ",\n".join(f"  {json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in entries.items())

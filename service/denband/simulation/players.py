@@ -1,4 +1,4 @@
-"""What an experiment needs of a contestant, and the loop that plays one."""
+"""What an experiment needs of an algorithm, and the loop that plays one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Player(ABC):
     def learn(self, arm: int, reward: float) -> None: ...
 
 
-class Product(Player):
+class ServedPolicy(Player):
     """One of the served policies, through the public `Bandit`."""
 
     def __init__(self, scenario: Scenario, seed: int, policy: str, **parameters: float) -> None:
@@ -40,12 +40,12 @@ class Product(Player):
         self.bandit.learn(self.pool[arm], reward)
 
 
-class Chance(Player):
+class UniformRandom(Player):
     def choose(self, offer: Indices) -> int:
         return int(self.rng.integers(len(offer)))
 
     def learn(self, arm: int, reward: float) -> None:
-        """Chance learns nothing."""
+        """Random choice learns nothing."""
 
 
 def play(player: Player, scenario: Scenario) -> Iterator[int]:

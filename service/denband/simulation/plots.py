@@ -21,7 +21,7 @@ def regret_curves(
     figure, axes = _canvas(title, "Round", "Cumulative regret")
     for name in sorted(curves, key=lambda name: -curves[name][-1]):
         axes.plot(curves[name], **_style(name, list(curves)))
-    # One runaway contestant would flatten all the others.
+    # One runaway algorithm would flatten all the others.
     finals = [curve[-1] for curve in curves.values()]
     axes.set_ylim(0, 1.05 * min(max(finals), 5 * float(np.median(finals))) or 1)
     _mark(axes, changes, detected)

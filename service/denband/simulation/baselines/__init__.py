@@ -1,1 +1,1 @@
-"""The rivals that experiments compare the policies with. None of them is served."""
+"""The baselines that experiments compare the policies with. None of them is served."""

@@ -10,7 +10,7 @@ from denband.simulation.environments import Indices, Scenario
 DROP_RATE, TRUST_RATE, DOUBT = 0.01, 0.002, 0.1  # δ₁, δ̃₁ and δ₂
 
 
-class Candidate:
+class Learner:
     def __init__(self, model: Ridge, window: int) -> None:
         self.model = model
         self.misses: deque[bool] = deque(maxlen=window)
@@ -28,19 +28,20 @@ class DLinUCB(LinearPlayer):
     def __init__(self, scenario: Scenario, seed: int, alpha: float, ridge: float, window: int, slack: float) -> None:
         super().__init__(scenario, seed, alpha, ridge)
         self.window, self.allowance = int(window), slack * self.noise
-        self.candidates = [Candidate(Ridge(self.penalty), self.window)]
+        self.learners = [Learner(Ridge(self.penalty), self.window)]
 
     def choose(self, offer: Indices) -> int:
         optimism = sqrt(log(self.window))
-        return self.best(min(self.candidates, key=lambda each: each.rate - optimism * each.margin).model, offer)
+        return self.best(min(self.learners, key=lambda each: each.rate - optimism * each.margin).model, offer)
 
     def learn(self, arm: int, reward: float) -> None:
         row = self.pool[arm]
-        for candidate in self.candidates:
-            mean, width = self.bounds(candidate.model, row)
-            candidate.record(missed := bool(abs(mean - reward) > width + self.allowance))
+        for learner in self.learners:
+            mean, width = self.bounds(learner.model, row)
+            missed = bool(abs(mean - reward) > width + self.allowance)
+            learner.record(missed)
             if not missed:
-                candidate.model.learn(row, reward)
-        self.candidates = [each for each in self.candidates if each.rate <= DROP_RATE + each.margin]
-        if not any(each.rate <= TRUST_RATE + each.margin for each in self.candidates):
-            self.candidates.append(Candidate(Ridge(self.penalty), self.window))
+                learner.model.learn(row, reward)
+        self.learners = [each for each in self.learners if each.rate <= DROP_RATE + each.margin]
+        if not any(each.rate <= TRUST_RATE + each.margin for each in self.learners):
+            self.learners.append(Learner(Ridge(self.penalty), self.window))

@@ -12,7 +12,7 @@ from denband.simulation import plots
 from denband.simulation.experiments.peers import untuned_if_served
 from denband.simulation.lab import Lab
 from denband.simulation.lastfm import OFFERED, HybridUser
-from denband.simulation.players import Product, play
+from denband.simulation.players import ServedPolicy, play
 from denband.simulation.report import Report, cell, one_setting, summary, table
 
 NAMES = ("denband-auto", "denband-lcb", "denband-avg", "linucb", "dlinucb", "adts", "discounted-linucb")
@@ -23,7 +23,7 @@ TOP_TAGS = 4
 
 def lastfm(lab: Lab, folder: Path) -> Report:
     user = HybridUser(folder)
-    outcomes = lab.contest(user, NAMES, partial(untuned_if_served, lab, user), seeds=3)
+    outcomes = lab.compare(user, NAMES, partial(untuned_if_served, lab, user), seeds=3)
     report = one_setting("Last.fm: regret is the number of misses", outcomes)
     lifts = {name: (user.rounds - outcome.totals) * OFFERED / user.rounds for name, outcome in outcomes.items()}
     experts = expert_tags(user, lab.first_seed)
@@ -44,7 +44,7 @@ def lastfm(lab: Lab, folder: Path) -> Report:
 def expert_tags(user: HybridUser, seed: int) -> list[dict[str, Any]]:
     """Tags of the artists that each expert rates highest, and of those where its auditor sees most and least error."""
     scenario = user.draw(seed)
-    player = Product(scenario, seed, "denband-lcb")
+    player = ServedPolicy(scenario, seed, "denband-lcb")
     policy = cast(DenBand, player.bandit.policy)
     described: list[dict[str, Any]] = []
     for _ in play(player, scenario):

@@ -14,7 +14,7 @@ from denband.simulation import plots
 from denband.simulation.baselines.oracles import OracleReuse
 from denband.simulation.environments import Scenario, Setting
 from denband.simulation.lab import Lab
-from denband.simulation.players import Product, play
+from denband.simulation.players import ServedPolicy, play
 from denband.simulation.report import Report, many_settings, one_setting, table
 
 DEFAULT = Setting(gap=0.7, share=0.2)
@@ -31,7 +31,7 @@ SHARE_SCALE = 0.25
 
 
 def paper(lab: Lab) -> Report:
-    outcomes = lab.contest(DEFAULT, EVERYONE, partial(_parameters, lab, DEFAULT), SEEDS)
+    outcomes = lab.compare(DEFAULT, EVERYONE, partial(_parameters, lab, DEFAULT), SEEDS)
     report = one_setting("The DenBand paper's default setting", outcomes)
     curves = {name: outcome.curve for name, outcome in outcomes.items()}
     changes = DEFAULT.draw(lab.first_seed).changes
@@ -44,7 +44,7 @@ def table1(lab: Lab) -> Report:
     for column in lab.track(TABLE_1, "Table 1"):
         noise, gap, period, share = column
         setting = replace(DEFAULT, noise=noise, gap=gap, period=period, share=share * SHARE_SCALE)
-        columns[str(column)] = lab.contest(setting, IN_TABLE_1, partial(_parameters, lab, setting), SEEDS)
+        columns[str(column)] = lab.compare(setting, IN_TABLE_1, partial(_parameters, lab, setting), SEEDS)
     report = many_settings("Table 1: regret by (σ, Δ_H, S, ρ)", columns)
     report.plots["table1"] = partial(plots.relative_regret, columns)
     return report
@@ -60,7 +60,7 @@ def table2(lab: Lab) -> Report:
     columns = {}
     for column in lab.track(TABLE_2, "Table 2"):
         names = PUBLISHED if column[1] else (*PUBLISHED, "dlinucb", "adts")
-        columns[str(column)] = lab.contest(DEFAULT, names, partial(parameters, *column), SEEDS)
+        columns[str(column)] = lab.compare(DEFAULT, names, partial(parameters, *column), SEEDS)
     report = many_settings("Table 2: regret by (τ, Δ_L)", columns)
     report.plots["table2"] = partial(plots.relative_regret, columns)
     return report
@@ -69,9 +69,9 @@ def table2(lab: Lab) -> Report:
 def figure3(lab: Lab) -> Report:
     """One run, so that the detected changes are those of the curves shown."""
     names = [name for name in EVERYONE if name not in ("wmducb1", "meta-bandit")]
-    outcomes = replace(lab, seeds=1).contest(DEFAULT, names, partial(_parameters, lab, DEFAULT), 1)
+    outcomes = replace(lab, seeds=1).compare(DEFAULT, names, partial(_parameters, lab, DEFAULT), 1)
     seed, scenario = lab.first_seed, DEFAULT.draw(lab.first_seed)
-    player = Product(scenario, seed, "denband-lcb", **_parameters(lab, DEFAULT, "denband-lcb"))
+    player = ServedPolicy(scenario, seed, "denband-lcb", **_parameters(lab, DEFAULT, "denband-lcb"))
     policy = cast(DenBand, player.bandit.policy)
     oracle = OracleReuse(scenario, seed, **_parameters(lab, DEFAULT, "oracle-reuse"))
     errors = _errors(

@@ -1,4 +1,4 @@
-"""The served policies with their defaults, against tuned rivals or in a setting of the user's own."""
+"""The served policies with their defaults, against tuned baselines or in a setting of the user's own."""
 
 from functools import partial
 
@@ -25,16 +25,16 @@ PEERS = ("denband-auto", "vowpal-wabbit", "discounted-linucb", "denband-lcb", "l
 
 def peers(lab: Lab) -> Report:
     columns = {
-        label: lab.contest(setting, PEERS, partial(untuned_if_served, lab, setting), seeds=3)
+        label: lab.compare(setting, PEERS, partial(untuned_if_served, lab, setting), seeds=3)
         for label, setting in lab.track(list(SETTINGS.items()), "settings")
     }
-    report = many_settings("Regret: served policies with their defaults, rivals tuned for each setting", columns)
+    report = many_settings("Regret: served policies with their defaults, baselines tuned for each setting", columns)
     report.plots["peers"] = partial(plots.relative_regret, columns)
     return report
 
 
 def custom(lab: Lab, setting: Setting) -> Report:
-    outcomes = lab.contest(setting, (*POLICY_NAMES, "random"), partial(untuned_if_served, lab, setting), seeds=3)
+    outcomes = lab.compare(setting, (*POLICY_NAMES, "random"), partial(untuned_if_served, lab, setting), seeds=3)
     report = one_setting(str(setting), outcomes)
     curves = {name: outcome.curve for name, outcome in outcomes.items()}
     report.plots["custom"] = lambda: plots.regret_curves(str(setting), curves, setting.draw(lab.first_seed).changes)

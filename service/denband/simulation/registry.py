@@ -1,4 +1,4 @@
-"""Every contestant by name, with the grid over which it is tuned."""
+"""Every algorithm by name, with the grid over which it is tuned."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,12 +14,12 @@ from denband.simulation.baselines.dlinucb import DLinUCB
 from denband.simulation.baselines.linear import DiscountedLinUCB
 from denband.simulation.baselines.oracles import OracleRestart, OracleReuse
 from denband.simulation.baselines.vowpal_wabbit import VowpalWabbit
-from denband.simulation.players import Chance, Player, Product
+from denband.simulation.players import Player, ServedPolicy, UniformRandom
 
 Grid = dict[str, Sequence[float]]
 
 
-class Contestant(NamedTuple):
+class Algorithm(NamedTuple):
     make: Callable[..., Player]
     # Tuning starts from the first value of each parameter.
     grid: Grid
@@ -28,36 +28,38 @@ class Contestant(NamedTuple):
 _LINEAR: Grid = {"alpha": (0.3, 0.01, 0.03, 0.1, 1, 3), "ridge": (0.1, 0.01, 1, 10)}
 _CONTEXT_FREE: Grid = {"alpha": (0.03, 0.003, 0.3), "window": (50, 20, 200), "threshold": (0.5, 0.2, 1, 3)}
 _PUBLISHED: Grid = {"confidence": (4, 1, 2, 3), "ridge": (0.1, 0.01, 1), "tolerance": (0, 0.1)}
-_PRODUCT_GRIDS: dict[str, Grid] = {
+_POLICY_GRIDS: dict[str, Grid] = {
     "denband-lcb": _PUBLISHED,
     "denband-avg": _PUBLISHED,
     "linucb": {"exploration": (1, 0, 3, 10), "ridge": (0.1, 0.01, 1, 10)},
 }
 
-ROSTER = {name: Contestant(partial(Product, policy=name), _PRODUCT_GRIDS.get(name, {})) for name in POLICY_NAMES} | {
-    "dlinucb": Contestant(DLinUCB, _LINEAR | {"window": (20, 3, 5, 10, 50, 200), "slack": (2, 0.5, 1, 3)}),
-    "adts": Contestant(AdaptiveThompson, _LINEAR | {"window": (20, 5, 10, 50, 100), "interval": (5, 2, 10, 25)}),
-    "wmducb1": Contestant(WindowedMeanShift, _CONTEXT_FREE),
-    "meta-bandit": Contestant(MetaBandit, _CONTEXT_FREE),
-    "oracle-restart": Contestant(OracleRestart, _LINEAR),
-    "oracle-reuse": Contestant(OracleReuse, _LINEAR | {"tolerance": (0.05, 0.02, 0.1, 0.2)}),
-    "discounted-linucb": Contestant(
+ALGORITHMS = {
+    name: Algorithm(partial(ServedPolicy, policy=name), _POLICY_GRIDS.get(name, {})) for name in POLICY_NAMES
+} | {
+    "dlinucb": Algorithm(DLinUCB, _LINEAR | {"window": (20, 3, 5, 10, 50, 200), "slack": (2, 0.5, 1, 3)}),
+    "adts": Algorithm(AdaptiveThompson, _LINEAR | {"window": (20, 5, 10, 50, 100), "interval": (5, 2, 10, 25)}),
+    "wmducb1": Algorithm(WindowedMeanShift, _CONTEXT_FREE),
+    "meta-bandit": Algorithm(MetaBandit, _CONTEXT_FREE),
+    "oracle-restart": Algorithm(OracleRestart, _LINEAR),
+    "oracle-reuse": Algorithm(OracleReuse, _LINEAR | {"tolerance": (0.05, 0.02, 0.1, 0.2)}),
+    "discounted-linucb": Algorithm(
         DiscountedLinUCB, {"memory": (100, 5, 10, 20, 50, 300, 1e3, 3e3, 1e4, 1e9)} | _LINEAR
     ),
-    "vowpal-wabbit": Contestant(
+    "vowpal-wabbit": Algorithm(
         VowpalWabbit,
         {"rate": (0.5, 0.002, 0.01, 0.1, 2, 10), "decay": (0, 0.5), "gamma": (1000, 0, 100, 10_000, 100_000)},
     ),
-    "random": Contestant(Chance, {}),
+    "random": Algorithm(UniformRandom, {}),
 }
 
 
-def contestant(name: str) -> Contestant:
-    if name not in ROSTER:
-        raise InvalidInputError("policy", f"{name!r} is not one of {', '.join(ROSTER)}")
+def algorithm(name: str) -> Algorithm:
+    if name not in ALGORITHMS:
+        raise InvalidInputError("policy", f"{name!r} is not one of {', '.join(ALGORITHMS)}")
     if name == "vowpal-wabbit":
         require_extra("peers", "comparing with Vowpal Wabbit")
-    return ROSTER[name]
+    return ALGORITHMS[name]
 
 
 def search(grid: Grid, loss: Callable[[Parameters], float]) -> Parameters:
