@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Parsing each module with `ast` would slow every start. Ruff keeps imports absolute, and one module to a statement.
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _FAST_ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_KERNEL: dict[str, Any] = _FAST_ARITHMETIC | {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
@@ -38,8 +39,12 @@ def entry(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile heavy arithmetic that only compiled code calls. It may not allocate, which spares reference counting."""
-    options: dict[str, Any] = _FAST_ARITHMETIC | {"_nrt": False, "no_cpython_wrapper": True}
-    return cast(Function, njit(**options)(function))
+    return cast(Function, njit(**_KERNEL)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel that is built into its callers, for a hot step whose many arrays would be costly to pass."""
+    return cast(Function, njit(forceinline=True, **_KERNEL)(function))
 
 
 @cache

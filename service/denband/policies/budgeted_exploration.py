@@ -31,8 +31,8 @@ PULLS, SUM, DROPPED = range(3)  # DROPPED: 0, or its pulls at the moment that it
 ARMS, ROUND, SEEN, MEAN, VARIANCE = range(5)
 
 
-class Standings(NamedTuple):
-    """Arms that are still in the race, or not yet seen in this epoch, tie at `ceiling`. The rest score their mean."""
+class EliminationRanker(NamedTuple):
+    """Arms that are still active, or not yet seen in this epoch, tie at `ceiling`. The rest score their mean."""
 
     keys: Keys  # sorted, and never empty
     means: Floats
@@ -55,7 +55,7 @@ class BudgetedExploration:
     """In each epoch of ΔT rewards, explore every arm until it has lost the budget B; then start afresh.
 
         ΔT = T^(2β/(2β+1)),    B = σ·T^(β/(2β+1))        for horizon T and smoothness β
-        drop arm a when, for some arm b still in the race,    min(n_a, n_b)·(mean_b − mean_a) ≥ B
+        drop arm a when, for some arm b that is still active,    min(n_a, n_b)·(mean_b − mean_a) ≥ B
 
     With `baseline`, a row of zeros is the static arm, whose mean is known. With one other arm the rule is
     then the published one: play that arm until Σ (r − baseline) ≤ −B, and the static arm from there on.
@@ -81,8 +81,10 @@ class BudgetedExploration:
         self._tallies = np.zeros((0, 3))
 
     def learn(self, rows: Floats, rewards: Floats, offsets: Floats | None = None) -> Floats:
-        if (missing := min(int(self._totals[ARMS]) + len(rows), MOST_ARMS) - len(self._keys)) > 0:
-            self._keys, self._tallies = np.pad(self._keys, (0, missing)), np.pad(self._tallies, ((0, missing), (0, 0)))
+        missing = min(int(self._totals[ARMS]) + len(rows), MOST_ARMS) - len(self._keys)
+        if missing > 0:
+            self._keys = np.pad(self._keys, (0, missing))
+            self._tallies = np.pad(self._tallies, ((0, missing), (0, 0)))
         predictions: Floats = _learn(
             _keys(rows),
             rewards if offsets is None else rewards - offsets,
@@ -101,17 +103,18 @@ class BudgetedExploration:
     def score(self, rows: Floats) -> tuple[Floats, Floats]:
         return self.ranker().score(rows)
 
-    def ranker(self) -> Standings:
+    def ranker(self) -> EliminationRanker:
         keys, tallies = self._table()
         means, dropped = tallies[:, SUM] / tallies[:, PULLS], tallies[:, DROPPED] > 0
         unseen = float(self._totals[MEAN])
-        if (static := "baseline" in self.parameters) or not len(keys):
+        static = "baseline" in self.parameters
+        if static or not len(keys):
             # No key is below the static arm's.
             keys, dropped = np.append(STATIC, keys), np.append(static, dropped)
             means = np.append(self.parameters.get("baseline", unseen), means)
         # So far above every mean that rounding in mean + width cannot break a tie.
         largest = max(float(np.abs(means).max()), abs(unseen))
-        return Standings(keys.copy(), means, dropped, unseen, 2 * largest or 1.0)
+        return EliminationRanker(keys.copy(), means, dropped, unseen, 2 * largest or 1.0)
 
     def explored(self, row: Floats) -> int:
         """How many of this epoch's rewards went into exploring the arm."""
@@ -160,8 +163,8 @@ class BudgetedExploration:
         return policy
 
     @staticmethod
-    def ranker_from_state(state: State) -> Standings:
-        return Standings(**state)
+    def ranker_from_state(state: State) -> EliminationRanker:
+        return EliminationRanker(**state)
 
     def _table(self) -> tuple[Keys, Floats]:
         arms = int(self._totals[ARMS])
@@ -203,39 +206,54 @@ def _learn(
 ) -> Floats:
     """`noise` and `baseline` are NaN when they were not given."""
     predictions, no_features = np.zeros(len(pulled)), np.zeros(0)
-    recent, counts, usual, units, misled = magnitudes
+    recent, counts, usual, units, mis_scaled = magnitudes
     arms = int(totals[ARMS])
     for index in range(len(pulled)):
         key, reward = pulled[index], rewards[index]
-        slot, end = 0, arms
-        while slot < end:
-            middle = (slot + end) // 2
-            slot, end = (middle + 1, end) if keys[middle] < key else (slot, middle)
+        slot = _search(keys, arms, key)
         known = slot < arms and keys[slot] == key
         predictions[index] = tallies[slot, SUM] / tallies[slot, PULLS] if known else totals[MEAN]
         totals[ROUND] += 1
         if key == STATIC and not np.isnan(baseline):
             predictions[index] = baseline
-        elif observe(no_features, reward, recent, counts, usual, units, misled)[0]:
+        elif observe(no_features, reward, recent, counts, usual, units, mis_scaled)[0]:
             if not known:
                 _insert(keys, tallies, arms, slot, key)
                 arms += 1
             tallies[slot, PULLS] += 1
             tallies[slot, SUM] += reward
-            totals[SEEN] = min(totals[SEEN] + 1, NOISE_MEMORY)
-            deviation = reward - totals[MEAN]
-            totals[MEAN] += deviation / totals[SEEN]
-            totals[VARIANCE] += (deviation * (reward - totals[MEAN]) - totals[VARIANCE]) / totals[SEEN]
+            _update_moments(totals, reward)
             limit = budget * (sqrt(totals[VARIANCE]) if np.isnan(noise) else noise)
             if not tallies[slot, DROPPED] and (limit > 0 or budget == 0):
                 _eliminate(tallies, arms, slot, limit, baseline)
-        if misled[0]:
-            misled[0] = False
+        if mis_scaled[0]:
+            mis_scaled[0] = False
             totals[SEEN] = totals[MEAN] = totals[VARIANCE] = arms = 0
         if totals[ROUND] == epoch or arms == MOST_ARMS:
             totals[ROUND] = arms = 0
     totals[ARMS] = arms
     return predictions
+
+
+@compiled(inline="always")
+def _search(keys: Keys, arms: int, key: int) -> int:
+    """Where the key is, or belongs, among the first `arms` keys, which are sorted."""
+    low, high = 0, arms
+    while low < high:
+        middle = (low + high) // 2
+        if keys[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@compiled(inline="always")
+def _update_moments(totals: Floats, reward: float) -> None:
+    totals[SEEN] = min(totals[SEEN] + 1, NOISE_MEMORY)
+    deviation = reward - totals[MEAN]
+    totals[MEAN] += deviation / totals[SEEN]
+    totals[VARIANCE] += (deviation * (reward - totals[MEAN]) - totals[VARIANCE]) / totals[SEEN]
 
 
 @compiled()
@@ -252,9 +270,9 @@ def _eliminate(tallies: Floats, arms: int, arm: int, limit: float, baseline: flo
     pulls, total = tallies[arm, PULLS], tallies[arm, SUM]
     if pulls * baseline - total >= limit:
         tallies[arm, DROPPED] = pulls
-    for rival in range(arms):
-        if rival != arm and not tallies[rival, DROPPED] and not tallies[arm, DROPPED]:
-            lead = min(pulls, tallies[rival, PULLS]) * (total / pulls - tallies[rival, SUM] / tallies[rival, PULLS])
+    for other in range(arms):
+        if other != arm and not tallies[other, DROPPED] and not tallies[arm, DROPPED]:
+            lead = min(pulls, tallies[other, PULLS]) * (total / pulls - tallies[other, SUM] / tallies[other, PULLS])
             if abs(lead) >= limit:
-                loser = rival if lead > 0 else arm
+                loser = other if lead > 0 else arm
                 tallies[loser, DROPPED] = tallies[loser, PULLS]

@@ -97,14 +97,14 @@ class LinearPolicy(ABC):
         """α: a row's confidence width is α·√(xᵀA⁻¹x). One term is for the noise, and one for the ridge's bias."""
         return self.parameters["exploration"] * self.noise + sqrt(self.parameters["ridge"]) * self._magnitudes.reward
 
-    def _note_error(self, error: float, leverage: float) -> None:
+    def _observe_error(self, error: float, leverage: float) -> None:
         """Update the noise estimate. An error counts less, the more of it the model's ignorance explains."""
         weight = 1 / (1 + leverage)
         self._errors = min(self._errors + weight, NOISE_MEMORY)
         self._variance += (error * error * weight - self._variance) * weight / self._errors
 
     def _follow_units(self) -> None:
-        for column in self._magnitudes.take_misled():
+        for column in self._magnitudes.take_mis_scaled():
             if column == self.width:
                 self._start()
             else:

@@ -72,7 +72,7 @@ class LinUCB(LinearPolicy):
 
     def _learn(self, row: Floats, reward: float, offset: float) -> None:
         error = reward - offset - self._predict(row)
-        self._note_error(error, self._model.learn(row, reward - offset))
+        self._observe_error(error, self._model.learn(row, reward - offset))
 
     def _reset(self, column: int, mean: float, precision: float) -> None:
         self._model.reset(column, self._penalty()[column], mean, precision)

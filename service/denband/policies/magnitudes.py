@@ -1,4 +1,4 @@
-"""The usual size of each feature and of the reward, estimated so that a stray value cannot move it."""
+"""The usual size of each feature and of the reward, estimated so that an outlier cannot move it."""
 
 from typing import Self
 
@@ -10,9 +10,9 @@ from denband.policies.policy import Floats, State
 
 RECENT = 32
 # From this many values on, the usual size is never the largest of them.
-TRUSTED = 3
-STRAY_FEATURE = 100.0
-STRAY_REWARD = 1_000.0
+LEAST_VALUES = 3
+FEATURE_OUTLIER = 100.0
+REWARD_OUTLIER = 1_000.0
 NEGLIGIBLE = 1e-30
 
 Arrays = tuple[Floats, NDArray[np.int64], Floats, Floats, NDArray[np.bool_]]
@@ -30,7 +30,7 @@ class Magnitudes:
         self._counts = np.zeros(1, np.int64)
         self._usual = np.ones(1)
         self._units = np.ones(1)
-        self._misled = np.zeros(1, np.bool_)
+        self._mis_scaled = np.zeros(1, np.bool_)
 
     @property
     def units(self) -> Floats:
@@ -43,16 +43,16 @@ class Magnitudes:
     @property
     def arrays(self) -> Arrays:
         """For compiled code that calls `observe` itself."""
-        return self._recent, self._counts, self._usual, self._units, self._misled
+        return self._recent, self._counts, self._usual, self._units, self._mis_scaled
 
     def observe(self, row: Floats, reward: float) -> tuple[float, bool]:
         """The factor that brings the observation down to a usual size (0: drop it), and whether a unit moved."""
         return observe(row, reward, *self.arrays)
 
-    def take_misled(self) -> list[int]:
-        """The columns whose first values have turned out to be strays. What they taught must be unlearned."""
-        columns: list[int] = np.flatnonzero(self._misled).tolist()
-        self._misled[:] = False
+    def take_mis_scaled(self) -> list[int]:
+        """The columns whose first values have turned out to be outliers. What they taught must be unlearned."""
+        columns: list[int] = np.flatnonzero(self._mis_scaled).tolist()
+        self._mis_scaled[:] = False
         return columns
 
     def grow(self, width: int) -> None:
@@ -61,7 +61,7 @@ class Magnitudes:
         self._counts = np.insert(self._counts, before_reward, 0)
         self._usual = np.insert(self._usual, before_reward, 1)
         self._units = np.insert(self._units, before_reward, 1)
-        self._misled = np.zeros(width + 1, np.bool_)
+        self._mis_scaled = np.zeros(width + 1, np.bool_)
 
     def reset(self, column: int) -> None:
         self._counts[column] = 0
@@ -75,7 +75,7 @@ class Magnitudes:
         magnitudes = cls()
         for name in ("recent", "counts", "usual", "units"):
             setattr(magnitudes, f"_{name}", np.array(state[name]))
-        magnitudes._misled = np.zeros(len(state["units"]), np.bool_)
+        magnitudes._mis_scaled = np.zeros(len(state["units"]), np.bool_)
         return magnitudes
 
 
@@ -100,7 +100,7 @@ def observe(
     counts: NDArray[np.int64],
     usual: Floats,
     units: Floats,
-    misled: NDArray[np.bool_],
+    mis_scaled: NDArray[np.bool_],
 ) -> tuple[float, bool]:
     factor, moved = 1.0, False
     for column in range(len(usual)):
@@ -108,17 +108,18 @@ def observe(
         size = abs(reward if is_reward else row[column])
         if size < NEGLIGIBLE:
             continue
-        stray = STRAY_REWARD if is_reward else STRAY_FEATURE
+        fence = REWARD_OUTLIER if is_reward else FEATURE_OUTLIER
         recent[column, counts[column] % RECENT] = size
         counts[column] += 1
         count = counts[column]
-        if count <= RECENT or count % RECENT == 0 or size > stray * usual[column]:
+        if count <= RECENT or count % RECENT == 0 or size > fence * usual[column]:
             estimate = _upper_quartile(recent[column], min(count, RECENT))
-            if count == TRUSTED and usual[column] > stray * estimate:
-                misled[column] = moved = True
+            if count == LEAST_VALUES and usual[column] > fence * estimate:
+                mis_scaled[column] = moved = True
             usual[column] = estimate
             if not is_reward and not 1 / 16 <= estimate / units[column] <= 2:
-                units[column], moved = (1.0 if 1 / 16 <= estimate <= 2 else 2 * estimate), True
-        if size > stray * usual[column]:
+                units[column] = 1.0 if 1 / 16 <= estimate <= 2 else 2 * estimate
+                moved = True
+        if size > fence * usual[column]:
             factor = min(factor, 0.0 if is_reward else usual[column] / size)
     return factor, moved

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from denband.compiled import entry, kernel
-from denband.policies.auto.layout import FIRST_RETIRED, PACES, SLOTS, Ensemble, Record, cells
+from denband.policies.auto.layout import DRIFT_MODELS, FIRST_RETIRED, SLOTS, Ensemble, Record, cells
 from denband.policies.auto.ranker import summarise
 from denband.policies.auto.tuning import ADMISSIBLE
 from denband.policies.policy import Audit, ChangePoint, Expert, Floats
@@ -18,13 +18,14 @@ SIGNIFICANT = 2.5
 @entry
 def _tabulate_experts(ensemble: Ensemble, table: Floats) -> int:
     """Fill a row for each expert with its id, weight, birth and rewards learned. Returns how many there are."""
-    totals, count, weight = ensemble.totals[0], 1, 1.0
-    for a in range(FIRST_RETIRED, len(ensemble.accounts)):
-        retired = ensemble.accounts[a]
+    count, weight = 1, 1.0
+    for h in range(FIRST_RETIRED, len(ensemble.hypotheses)):
+        retired = ensemble.hypotheses[h]
         if retired.retired_at:
             _fill(table[count], retired, retired.weight)
-            count, weight = count + 1, weight - retired.weight
-    _fill(table[0], totals, max(weight, 0.0))
+            count += 1
+            weight -= retired.weight
+    _fill(table[0], ensemble.totals[0], max(weight, 0.0))
     return count
 
 
@@ -34,7 +35,7 @@ def _fill(row: Floats, expert: Record, weight: float) -> None:
 
 
 def experts(ensemble: Ensemble) -> list[Expert]:
-    """The serving expert, whose weight includes its auditor's rivals, and then the retired ones."""
+    """The serving expert, whose weight includes its auditor's, and then the retired ones."""
     table = np.empty((1 + SLOTS - FIRST_RETIRED, 4))
     count = _tabulate_experts(ensemble, table)
     found: list[Expert] = []
@@ -45,7 +46,7 @@ def experts(ensemble: Ensemble) -> list[Expert]:
 
 
 def mixture(ensemble: Ensemble) -> tuple[Floats, Floats]:
-    """The admissible accounts' mean and packed covariance."""
+    """The admissible hypotheses' mean and packed covariance."""
     mean, covariance = np.zeros(len(ensemble.means)), np.zeros(len(ensemble.covariances))
     summarise(ensemble, mean, covariance)
     return mean, covariance
@@ -54,17 +55,19 @@ def mixture(ensemble: Ensemble) -> tuple[Floats, Floats]:
 def weights(ensemble: Ensemble) -> tuple[Floats, Floats]:
     mean, covariance = mixture(ensemble)
     diagonal = [cells(i + 1) - 1 for i in range(len(mean))]
-    priors, unknown = ensemble.columns["prior"], ensemble.totals[0]["spread"] or 1.0
+    priors = ensemble.columns["prior"]
+    unknown = ensemble.totals[0]["effect_variance"] or 1.0
     variance = np.where(priors > 0, covariance[diagonal] if covariance.any() else priors, unknown)
     return mean[1:], variance[1:]
 
 
 def audit(ensemble: Ensemble, features: Floats) -> list[Audit]:
-    row, accounts = _centred(ensemble, features), ensemble.accounts
-    means, best_guess = row @ ensemble.means, float(row @ mixture(ensemble)[0])
-    slots = [_serving(ensemble), *(a for a in range(FIRST_RETIRED, len(accounts)) if accounts[a]["retired_at"])]
+    row, hypotheses = _centred(ensemble, features), ensemble.hypotheses
+    means = row @ ensemble.means
+    mixture_mean = float(row @ mixture(ensemble)[0])
+    slots = [_serving(ensemble), *(h for h in range(FIRST_RETIRED, len(hypotheses)) if hypotheses[h]["retired_at"])]
     return [
-        Audit(expert.id, expert.weight, float(means[slot]), float(means[slot]) - best_guess)
+        Audit(expert.id, expert.weight, float(means[slot]), float(means[slot]) - mixture_mean)
         for expert, slot in zip(experts(ensemble), slots, strict=True)
         if expert.state != "retired"
     ]
@@ -94,7 +97,7 @@ def latest_change(ensemble: Ensemble) -> ChangePoint:
 
 
 def _serving(ensemble: Ensemble) -> int:
-    return int(ensemble.accounts["weight"][:PACES].argmax())
+    return int(ensemble.hypotheses["weight"][:DRIFT_MODELS].argmax())
 
 
 def _centred(ensemble: Ensemble, features: Floats) -> Floats:

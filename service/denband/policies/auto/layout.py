@@ -1,8 +1,10 @@
 """The arrays that hold an ensemble.
 
-An *account* is a Gaussian belief about the columns' weights, with a posterior probability of its own. Accounts
-sit in fixed slots along the last axis of each array, so that one vector instruction updates several of them.
-Column 0 is the level (an intercept); the caller's columns follow.
+A *hypothesis* is a Gaussian belief about the columns' coefficients. Its *weight* is the posterior probability that it
+is right. Hypotheses sit in fixed slots along the last axis of each array, so that one vector instruction updates
+several of them. Column 0 is the *level* (an intercept); the caller's columns follow.
+
+Records are stored as raw bytes, so the order and the types of their fields are part of the stored format.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from denband.compiled import kernel
+from denband.compiled import entry, kernel
 from denband.policies.policy import Floats
 
 Records = NDArray[Any]
@@ -18,21 +20,26 @@ Record = Any
 
 LEVEL = 0
 
-# The serving expert fills the first slots, once for each pace at which tastes may be drifting.
-# One is steady, the next few walk at random, and the rest follow a trend.
+# The serving expert fills the first slots, once for each model of how tastes drift.
+# One is steady, the next few are random walks, and the rest follow a trend.
 STEADY = 0
 WALKS = 4
-PACES = 9
-# Its auditor's rivals, each of which says that a change of some kind began at some round.
-FIRST_RIVAL = PACES
-# FRESH: new weights. SHIFT: nearby weights. LOCAL: new weights for one row's columns. UPHEAVAL: new weights and level.
-# RETURN: a retired expert's weights.
-FRESH, SHIFT, LOCAL, UPHEAVAL, RETURN = range(5)
+DRIFT_MODELS = 9
+
+# The expert's auditor is a set of change hypotheses. Each says that a change of one kind began at one round.
+REDRAW = 0  # new coefficients
+SHIFT = 1  # nearby coefficients
+LOCAL = 2  # new coefficients for the columns that one row uses
+REDRAW_ALL = 3  # new coefficients and a new level
+RECURRENCE = 4  # a retired expert's coefficients, which need no slot here
 KINDS = 5
-RIVAL_SLOTS = (FIRST_RIVAL, FIRST_RIVAL + 5, FIRST_RIVAL + 9, FIRST_RIVAL + 13, FIRST_RIVAL + 15)
-# The serving expert as it was when last beyond doubt, and then the retired experts. None of these learn.
-TRUSTED = RIVAL_SLOTS[-1]
-FIRST_RETIRED = TRUSTED + 1
+FIRST_CHANGE = DRIFT_MODELS
+# Kind k has the slots from CHANGE_SLOTS[k] up to CHANGE_SLOTS[k + 1].
+CHANGE_SLOTS = (FIRST_CHANGE, FIRST_CHANGE + 5, FIRST_CHANGE + 9, FIRST_CHANGE + 13, FIRST_CHANGE + 15)
+
+# The serving expert as it was when the posterior last favoured it, and then the retired experts. None of these learn.
+CHECKPOINT = CHANGE_SLOTS[-1]
+FIRST_RETIRED = CHECKPOINT + 1
 SLOTS = 32
 
 WARM_UP = 64
@@ -44,8 +51,8 @@ def _record(fields: dict[str, Any]) -> np.dtype[Any]:
 
 _COUNT, _REAL = "<i8", "<f8"
 
-# How far out a column's or the reward's values have been. Slack widens the fence while strays keep coming.
-EXTENT = _record({"count": _COUNT, "peak": _REAL, "runner_up": _REAL, "slack": _REAL})
+# How far out a column's or the reward's values have been. Slack widens the fence while outliers keep coming.
+EXTENT = _record({"count": _COUNT, "peak": _REAL, "second_peak": _REAL, "slack": _REAL})
 REWARDS = _record(
     {
         "extent": EXTENT,
@@ -66,28 +73,28 @@ TOTALS = _record(
     {
         "learned": _COUNT,
         "rewards": REWARDS,
-        "counted": _COUNT,  # whether a reward is `base` plus a count of `quantum`, as a click is, or else measured
+        "counted": _COUNT,  # whether a reward is `base` plus a count of `hit_size`, as a click is, or else measured
         "base": _REAL,
-        "quantum": _REAL,
+        "hit_size": _REAL,
         "noise": _REAL,  # a reward's variance around its mean
         "noise_count": _REAL,
         "signal": _REAL,  # a first guess at the variance between arms
-        "spread": _REAL,  # the variance that one feature adds to an arm's mean
+        "effect_variance": _REAL,  # the variance that one feature adds to an arm's mean
         "active": _REAL,  # how many columns are not zero in a usual row,
         "rows": _REAL,  # and how many rows that average rests on
         "usual_level": _REAL,
-        "early": _COUNT,  # rows of the warm-up so far
+        "warm_up_count": _COUNT,  # rows of the warm-up so far
         "next_fit": _COUNT,
-        "reviewed": _COUNT,  # the column whose prior was checked last
+        "revised": _COUNT,  # the column whose prior was checked last
         "last_audit": _COUNT,
         "next_audit": _COUNT,  # 0 until the warm-up ends
         "exposure": _REAL,  # rounds audited
         # The serving expert.
         "expert": _COUNT,
         "born_at": _COUNT,
-        "served": _COUNT,
-        "trusted_at": _COUNT,
-        "pace": _COUNT,  # the pace that led when it was last trusted
+        "served": _COUNT,  # the rewards that it has learned
+        "favoured_at": _COUNT,  # when it last held over half of the weight
+        "drift_model": _COUNT,  # the one that led at that time
         # The last change.
         "changes": _COUNT,
         "began_at": _COUNT,
@@ -101,17 +108,17 @@ COLUMN = _record(
         "centre": _REAL,
         "square": _REAL,  # the mean square of its values other than zero,
         "pooled": _REAL,  # and the same, pulled towards the other columns'
-        "prior": _REAL,  # the prior variance of its weight; 0 while unseen
-        "told_mean": _REAL,  # the belief that `reset` gave it
-        "told_variance": _REAL,
+        "prior": _REAL,  # the prior variance of its coefficient; 0 while unseen
+        "given_mean": _REAL,  # the belief that `reset` gave it
+        "given_variance": _REAL,
     }
 )
-ACCOUNT = _record(
+HYPOTHESIS = _record(
     {
         "weight": _REAL,  # 0 in an empty slot
-        "pace": _COUNT,
+        "drift_model": _COUNT,
         "born_at": _COUNT,
-        "seen": (_REAL, (KINDS,)),  # how many changes of each kind it believes in
+        "change_counts": (_REAL, (KINDS,)),  # how many changes of each kind it believes in
         # For a retired expert.
         "expert": _COUNT,
         "served": _COUNT,
@@ -123,24 +130,24 @@ ACCOUNT = _record(
 class Ensemble(NamedTuple):
     totals: Records  # (1,) of TOTALS
     columns: Records  # (columns,) of COLUMN
-    accounts: Records  # (slots,) of ACCOUNT
+    hypotheses: Records  # (slots,) of HYPOTHESIS
     means: Floats  # (columns, slots)
     velocities: Floats  # (columns, slots)
     covariances: Floats  # (cells, slots): lower triangles, row by row, so that a new column only appends
-    early: Floats  # (rows, columns + 1): the warm-up's reward, offset and features
+    warm_up: Floats  # (rows, columns + 1): the warm-up's reward, offset and features
 
 
 class Scratch(NamedTuple):
     """Working space for one reward."""
 
     row: Floats  # (columns,) centred, with the level's 1 first
-    kept: Floats  # (columns,) the share of each weight that a rival keeps
+    kept: Floats  # (columns,) the share of each coefficient that a change keeps
     gains: Floats  # (columns, slots) covariance times row
-    predicted: Floats  # (slots,) each account's mean for the row,
-    doubt: Floats  # its variance,
+    predicted_mean: Floats  # (slots,) each hypothesis's mean for the row,
+    predicted_variance: Floats  # its variance,
     step: Floats  # how far its means move along the gain,
     shrink: Floats  # and how much its covariance falls along it
-    fade: Floats  # (slots,) the share of each weight that outlasts a round
+    decay: Floats  # (slots,) the share of each coefficient that outlasts a round
     momentum: Floats  # (slots,) how fast the velocity learns
 
 
@@ -154,22 +161,38 @@ def cells(columns: int) -> int:
     return columns * (columns + 1) // 2
 
 
-def allocate(columns: int, slots: int, early: int) -> Ensemble:
+def allocate(columns: int, slots: int, warm_up_rows: int) -> Ensemble:
     return Ensemble(
         np.zeros(1, TOTALS),
         np.zeros(columns, COLUMN),
-        np.zeros(slots, ACCOUNT),
+        np.zeros(slots, HYPOTHESIS),
         np.zeros((columns, slots)),
         np.zeros((columns, slots)),
         np.zeros((cells(columns), slots)),
-        np.zeros((early, columns + 1)),
+        np.zeros((warm_up_rows, columns + 1)),
     )
 
 
-def resized(ensemble: Ensemble, columns: int, slots: int, early: int) -> Ensemble:
+@entry
+def allocate_scratch(columns: int, slots: int) -> Scratch:
+    by_column, by_slot = np.empty((2, columns)), np.zeros((6, slots))
+    return Scratch(
+        row=by_column[0],
+        kept=by_column[1],
+        gains=np.empty((columns, slots)),
+        predicted_mean=by_slot[0],
+        predicted_variance=by_slot[1],
+        step=by_slot[2],
+        shrink=by_slot[3],
+        decay=by_slot[4],
+        momentum=by_slot[5],
+    )
+
+
+def resized(ensemble: Ensemble, columns: int, slots: int, warm_up_rows: int) -> Ensemble:
     """A copy with other dimensions. Zeros stand for an unseen column or an empty slot."""
-    copy = allocate(columns, slots, early)
+    copy = allocate(columns, slots, warm_up_rows)
     for old, new in zip(ensemble, copy, strict=True):
-        shared = tuple(map(slice, map(min, old.shape, new.shape)))
+        shared = tuple(slice(size) for size in np.minimum(old.shape, new.shape))
         new[shared] = old[shared]
     return copy

@@ -2,57 +2,143 @@
 
 import numpy as np
 
-from denband.compiled import entry, kernel
-from denband.policies.auto.accounts import copy_account, correct, drift, predict
-from denband.policies.auto.evidence import weigh
-from denband.policies.auto.layout import LEVEL, SLOTS, STEADY, TRUSTED, WARM_UP, Ensemble, Scratch
-from denband.policies.auto.priors import forget_column, open_column, review_prior
-from denband.policies.auto.rivals import audit
+from denband.compiled import entry, inlined, kernel
+from denband.policies.auto.auditor import audit
+from denband.policies.auto.change_points import MISSED_IN_OUTAGE, detect_change, end_outage, promote
+from denband.policies.auto.hypotheses import copy_hypothesis
+from denband.policies.auto.kalman import correct, drift, predict
+from denband.policies.auto.layout import (
+    CHECKPOINT,
+    LEVEL,
+    SLOTS,
+    STEADY,
+    WARM_UP,
+    Ensemble,
+    Record,
+    Scratch,
+    allocate_scratch,
+)
+from denband.policies.auto.likelihood import weigh
+from denband.policies.auto.priors import forget_column, revise_prior, set_prior
 from denband.policies.auto.scales import (
     TINY,
     clear_extent,
-    is_lopsided,
-    is_stray,
+    is_dominated,
+    is_outlier,
+    jump,
     missed_hits,
-    note_reward,
-    note_value,
-    novelty,
+    observe_reward,
+    observe_value,
     reward_range,
 )
-from denband.policies.auto.succession import OUTAGE, install, judge, recall
-from denband.policies.auto.warmup import OFFSET, refit, remember
+from denband.policies.auto.warmup import OFFSET, is_refit_due, refit, store_row
 from denband.policies.policy import Floats
 
-# Why `learn_rows` returned.
-DONE, NEEDS_ROWS, NEEDS_SLOTS, CHANGED = range(4)
+# What `learn_rows` needs of its caller: nothing, room for more warm-up rows or hypotheses, or to record a change.
+OK, NEEDS_ROWS, NEEDS_SLOTS, CHANGED = range(4)
+
+
+@entry
+def learn_rows(
+    ensemble: Ensemble, rows: Floats, rewards: Floats, offsets: Floats, predictions: Floats, start: int
+) -> tuple[int, int]:
+    """Learn rows from `start` on. Returns the next row to learn, and why it stopped there."""
+    totals = ensemble.totals[0]
+    scratch = allocate_scratch(*ensemble.means.shape)
+    for n in range(start, len(rows)):
+        reward = rewards[n]
+        offset = offsets[n] if len(offsets) else 0.0
+        status = prepare(ensemble, reward)
+        if status != OK:
+            return n, status
+        mean = take_row(ensemble, scratch, rows[n]) + offset
+        low, high = reward_range(totals)
+        predictions[n] = min(max(mean, low), high)
+
+        had_varied = totals.rewards.distinct > 1
+        if not admit(ensemble, scratch, reward):
+            continue
+        if totals.warm_up_count < WARM_UP:
+            store_row(ensemble, rows[n], reward, offset)
+            if is_refit_due(totals, had_varied):
+                refit(ensemble, scratch, np.empty((totals.warm_up_count + 3, totals.warm_up_count)))
+                continue
+        if update(ensemble, scratch, reward, offset, mean):
+            return n + 1, CHANGED
+    return len(rows), OK
+
+
+@inlined
+def prepare(ensemble: Ensemble, reward: float) -> int:
+    """Enter or leave the warm-up as the next reward requires, or say which array must grow first."""
+    totals = ensemble.totals[0]
+    if has_wrong_units(ensemble, reward):
+        restart(ensemble)
+    if len(ensemble.warm_up) <= totals.warm_up_count < WARM_UP:
+        return NEEDS_ROWS
+    if not totals.warm_up_count:
+        ensemble.hypotheses[STEADY].weight = 1.0
+    if totals.warm_up_count == WARM_UP and totals.rewards.distinct > 1 and not is_audited(totals):
+        if len(ensemble.hypotheses) < SLOTS:
+            return NEEDS_SLOTS
+        promote(ensemble, STEADY)
+        copy_hypothesis(ensemble, STEADY, CHECKPOINT)
+        totals.last_audit = totals.next_audit = totals.learned
+    return OK
+
+
+@inlined
+def update(ensemble: Ensemble, scratch: Scratch, reward: float, offset: float, mean: float) -> bool:
+    """One round of filtering, for the row in the scratch space. Returns whether it revealed a change."""
+    totals = ensemble.totals[0]
+    observe_row(ensemble, scratch)
+    if is_audited(totals) and totals.learned >= totals.next_audit:
+        audit(ensemble, scratch, reward - mean)
+    predict(ensemble, scratch)
+    weigh(ensemble, scratch, reward, offset)
+    correct(ensemble, scratch)
+    if not is_audited(totals):
+        return False
+    drift(ensemble, scratch)
+    revise_prior(ensemble, scratch)
+    changed = detect_change(ensemble)
+    if changed:
+        copy_hypothesis(ensemble, STEADY, CHECKPOINT)
+    return changed
+
+
+@kernel
+def is_audited(totals: Record) -> bool:
+    """Audits begin when the warm-up ends."""
+    return bool(totals.next_audit > 0)
 
 
 @kernel
 def has_wrong_units(ensemble: Ensemble, reward: float) -> bool:
     """Whether the warm-up rested on an outlier, or on rewards that never varied before this one."""
     totals = ensemble.totals[0]
-    if totals.early == WARM_UP and totals.rewards.distinct == 1 and reward != totals.rewards.last:
+    if totals.warm_up_count == WARM_UP and totals.rewards.distinct == 1 and reward != totals.rewards.last:
         return True
-    if 0 < totals.early < WARM_UP:
+    if 0 < totals.warm_up_count < WARM_UP:
         for i in range(1, len(ensemble.columns)):
-            if is_lopsided(ensemble.columns[i].extent):
+            if is_dominated(ensemble.columns[i].extent):
                 return True
-    return is_lopsided(totals.rewards.extent)
+    return is_dominated(totals.rewards.extent)
 
 
 @kernel
 def restart(ensemble: Ensemble) -> None:
     """Go back to the warm-up, because everything so far was learned in the wrong units."""
     totals, rewards = ensemble.totals[0], ensemble.totals[0].rewards
-    totals.early = totals.next_fit = totals.next_audit = totals.predecessor = totals.pace = 0
+    totals.warm_up_count = totals.next_fit = totals.next_audit = totals.predecessor = totals.drift_model = 0
     totals.exposure = 0.0
     rewards.count = rewards.mean = rewards.variance = rewards.at_low = rewards.repeats = 0.0
     rewards.run = 0
     clear_extent(rewards.extent)
-    for a in range(len(ensemble.accounts)):
-        account = ensemble.accounts[a]
-        account.weight = 0.0
-        account.retired_at = 0
+    for h in range(len(ensemble.hypotheses)):
+        hypothesis = ensemble.hypotheses[h]
+        hypothesis.weight = 0.0
+        hypothesis.retired_at = 0
 
 
 @kernel
@@ -63,24 +149,31 @@ def take_row(ensemble: Ensemble, scratch: Scratch, features: Floats) -> float:
         value = 1.0 if i == LEVEL else features[i - 1] - ensemble.columns[i].centre
         row[i] = value if abs(value) > TINY else 0.0
         if row[i]:
-            for a in range(len(ensemble.accounts)):
-                mean += ensemble.accounts[a].weight * ensemble.means[i, a] * row[i]
+            for h in range(len(ensemble.hypotheses)):
+                mean += ensemble.hypotheses[h].weight * ensemble.means[i, h] * row[i]
     return mean
 
 
-@kernel
+@inlined
 def admit(ensemble: Ensemble, scratch: Scratch, reward: float) -> bool:
-    """Whether the row and its reward are within the fences."""
-    rewards = ensemble.totals[0].rewards
-    stray = is_stray(rewards.extent, novelty(rewards, reward))
+    """Count a reward. Unless it or its row is an outlier, add it to the rewards' moments and return True."""
+    totals = ensemble.totals[0]
+    totals.learned += 1
+    totals.served += 1
+    outlier = is_outlier(totals.rewards.extent, jump(totals.rewards, reward))
     for i in range(1, len(scratch.row)):
         if scratch.row[i]:
-            stray |= is_stray(ensemble.columns[i].extent, abs(scratch.row[i]))
-    return not stray
+            outlier |= is_outlier(ensemble.columns[i].extent, abs(scratch.row[i]))
+    if outlier:
+        return False
+    if is_audited(totals) and reward > totals.base and missed_hits(totals) > MISSED_IN_OUTAGE:
+        end_outage(ensemble)
+    observe_reward(totals, reward)
+    return True
 
 
 @kernel
-def note_row(ensemble: Ensemble, scratch: Scratch) -> None:
+def observe_row(ensemble: Ensemble, scratch: Scratch) -> None:
     """Update the columns' sizes, and give a prior to any that is new."""
     totals, active = ensemble.totals[0], 0
     for i in range(1, len(scratch.row)):
@@ -88,92 +181,21 @@ def note_row(ensemble: Ensemble, scratch: Scratch) -> None:
         if value:
             column = ensemble.columns[i]
             active += 1
-            if is_lopsided(column.extent):
+            if is_dominated(column.extent):
                 forget_column(ensemble, i)
-            note_value(column, value)
+            observe_value(column, value)
             if column.extent.count == 1:
                 column.pooled = column.square
-                open_column(ensemble, i)
+                set_prior(ensemble, i)
     totals.rows = min(totals.rows + 1, 1000.0)
     totals.active += (max(active, 1) - totals.active) / totals.rows
 
 
 @entry
-def learn_rows(
-    ensemble: Ensemble, rows: Floats, rewards: Floats, offsets: Floats, predictions: Floats, start: int
-) -> tuple[int, int]:
-    """Learn rows from `start` on. Returns the next row to learn, and why it stopped there."""
-    totals = ensemble.totals[0]
-    columns, slots = ensemble.means.shape
-    by_column, by_slot = np.empty((2, columns)), np.zeros((6, slots))
-    scratch = Scratch(
-        by_column[0],
-        by_column[1],
-        np.empty((columns, slots)),
-        by_slot[0],
-        by_slot[1],
-        by_slot[2],
-        by_slot[3],
-        by_slot[4],
-        by_slot[5],
-    )
-    for n in range(start, len(rows)):
-        reward, offset = rewards[n], offsets[n] if len(offsets) else 0.0
-        is_varied = totals.rewards.distinct > 1
-        if has_wrong_units(ensemble, reward):
-            restart(ensemble)
-        if totals.early < WARM_UP and totals.early >= len(ensemble.early):
-            return n, NEEDS_ROWS
-        if totals.early == WARM_UP and is_varied and not totals.next_audit:
-            if slots < SLOTS:
-                return n, NEEDS_SLOTS
-            install(ensemble, STEADY)
-            copy_account(ensemble, STEADY, TRUSTED)
-            totals.last_audit = totals.next_audit = totals.learned
-        is_audited = totals.next_audit > 0
-        if not totals.early:
-            ensemble.accounts[STEADY].weight = 1.0
-
-        mean = take_row(ensemble, scratch, rows[n]) + offset
-        low, high = reward_range(totals)
-        predictions[n] = min(max(mean, low), high)
-        totals.learned += 1
-        totals.served += 1
-        if not admit(ensemble, scratch, reward):
-            continue
-        if is_audited and reward > totals.base and missed_hits(totals) > OUTAGE:
-            recall(ensemble)
-        note_reward(totals, reward)
-        if totals.early < WARM_UP:
-            remember(ensemble, rows[n], reward, offset)
-            if (
-                totals.early >= totals.next_fit
-                or totals.early == WARM_UP
-                or (not is_varied and totals.rewards.distinct > 1)
-            ):
-                for a in range(slots):
-                    scratch.step[a] = scratch.shrink[a] = 0.0
-                refit(ensemble, scratch, np.empty((totals.early + 3, totals.early)))
-                continue
-        note_row(ensemble, scratch)
-        if is_audited and totals.learned >= totals.next_audit:
-            audit(ensemble, scratch, reward - mean)
-        predict(ensemble, scratch)
-        weigh(ensemble, scratch, reward, offset)
-        correct(ensemble, scratch)
-        if is_audited:
-            drift(ensemble, scratch)
-            review_prior(ensemble, scratch)
-            if judge(ensemble):
-                copy_account(ensemble, STEADY, TRUSTED)
-                return n + 1, CHANGED
-    return len(rows), DONE
-
-
-@entry
 def reset_column(ensemble: Ensemble, i: int, mean: float, variance: float) -> None:
     column = ensemble.columns[i]
-    column.centre, column.told_mean, column.told_variance = 0.0, mean, variance
+    column.centre = 0.0
+    column.given_mean, column.given_variance = mean, variance
     forget_column(ensemble, i)
-    for n in range(len(ensemble.early)):
-        ensemble.early[n, OFFSET + i] = 0.0
+    for n in range(len(ensemble.warm_up)):
+        ensemble.warm_up[n, OFFSET + i] = 0.0

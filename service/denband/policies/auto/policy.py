@@ -8,7 +8,7 @@ import numpy as np
 from denband.errors import InvalidInputError
 from denband.policies.auto import inspection, storage
 from denband.policies.auto.layout import SLOTS, WARM_UP, allocate, resized
-from denband.policies.auto.learning import CHANGED, DONE, NEEDS_ROWS, learn_rows, reset_column
+from denband.policies.auto.learning import CHANGED, NEEDS_ROWS, OK, learn_rows, reset_column
 from denband.policies.auto.ranker import AutoRanker, pack, packed_size
 from denband.policies.policy import MOST_CHANGE_POINTS, Audit, ChangePoint, Expert, Floats, Ranker, State
 
@@ -16,7 +16,21 @@ _NO_OFFSETS = np.empty(0)
 
 
 class DenBandAuto:
-    """DenBand (Wu, Wang, Li and Wang, 2019) with nothing to tune."""
+    """DenBand with nothing to tune. The paper is Wu, Wang, Li and Wang, "Dynamic Ensemble of Contextual Bandits to
+    Satisfy Users' Changing Interests" (2019).
+
+    Each hypothesis is a Kalman filter N(m, P) on θ in E[r] = zᵀθ, with a posterior weight w. Some are the serving
+    expert under different drifts, some are its auditor's change points, and the rest are retired experts.
+
+        learn:    w ← w · p(r | z, m, P), normalised; then a Kalman step, except for retired experts
+        mix:      m̄ = Σ w m,    P̄ = Σ w (P + (m − m̄)(m − m̄)ᵀ),    over the admissible set, where w > 0.003
+        score:    zᵀm̄ + α·√(zᵀP̄z)
+
+    Departures: the auditor is a posterior over change points, and not a regression on a window of errors. Posterior
+    weight decides what is admissible, and not a bound made of σ and Δ_L. The serving expert learns every reward that
+    is no outlier. A successor keeps what it has learned since the change, and choosing creates nothing. Retired experts
+    are still audited, and their number is bounded. Arms are ranked by the mixture, and tastes may drift.
+    """
 
     name: ClassVar[str] = "denband-auto"
     contextual: ClassVar[bool] = True
@@ -59,15 +73,15 @@ class DenBandAuto:
         predictions, done = np.empty(count), 0
         while True:
             ensemble = self._ensemble
-            done, reason = learn_rows(ensemble, rows, rewards, offsets, predictions, done)
-            if reason == DONE:
+            done, status = learn_rows(ensemble, rows, rewards, offsets, predictions, done)
+            if status == OK:
                 return predictions
-            if reason == CHANGED:
+            if status == CHANGED:
                 self._change_points.append(inspection.latest_change(ensemble))
                 del self._change_points[:-MOST_CHANGE_POINTS]
-            elif reason == NEEDS_ROWS:
-                early = min(2 * len(ensemble.early) or 4, WARM_UP)
-                self._ensemble = resized(ensemble, len(ensemble.columns), len(ensemble.accounts), early)
+            elif status == NEEDS_ROWS:
+                warm_up_rows = min(2 * len(ensemble.warm_up) or 4, WARM_UP)
+                self._ensemble = resized(ensemble, len(ensemble.columns), len(ensemble.hypotheses), warm_up_rows)
             else:
                 self._ensemble = resized(ensemble, len(ensemble.columns), SLOTS, 0)
 
@@ -85,7 +99,7 @@ class DenBandAuto:
     def grow(self, width: int) -> None:
         if width > self.width:
             ensemble = self._ensemble
-            self._ensemble = resized(ensemble, width + 1, len(ensemble.accounts), len(ensemble.early))
+            self._ensemble = resized(ensemble, width + 1, len(ensemble.hypotheses), len(ensemble.warm_up))
             self._ranker = None
 
     def reset(self, column: int, mean: float = 0.0, variance: float | None = None) -> None:

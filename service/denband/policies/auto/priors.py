@@ -1,10 +1,11 @@
-"""The prior on each column's weight: set when the column is first seen, and revised as the scale is learned."""
+"""The prior on each column's coefficient: set when the column is first seen, and revised as the scale is learned."""
 
 from denband.compiled import kernel
-from denband.policies.auto.accounts import correct, heaviest
-from denband.policies.auto.layout import LEVEL, TRUSTED, Ensemble, Scratch, cell
+from denband.policies.auto.hypotheses import most_probable
+from denband.policies.auto.kalman import correct
+from denband.policies.auto.layout import CHECKPOINT, LEVEL, Ensemble, Scratch, cell
 from denband.policies.auto.scales import clear_extent, is_stuck, pool_squares
-from denband.policies.auto.tuning import SPREAD_CONFIDENCE
+from denband.policies.auto.tuning import EFFECT_PSEUDOCOUNT
 
 # A prior is left alone until it is off by this factor.
 TOLERANCE = 1.3
@@ -12,13 +13,13 @@ TOLERANCE = 1.3
 
 @kernel
 def set_column(ensemble: Ensemble, i: int, mean: float, variance: float) -> None:
-    """In every account, make a column's weight independent of the others."""
+    """In every hypothesis, make a column's coefficient independent of the others."""
     columns, slots = ensemble.means.shape
-    for a in range(slots):
+    for h in range(slots):
         for j in range(columns):
-            ensemble.covariances[cell(i, j), a] = 0.0
-        ensemble.covariances[cell(i, i), a] = variance
-        ensemble.means[i, a], ensemble.velocities[i, a] = mean, 0.0
+            ensemble.covariances[cell(i, j), h] = 0.0
+        ensemble.covariances[cell(i, i), h] = variance
+        ensemble.means[i, h], ensemble.velocities[i, h] = mean, 0.0
 
 
 @kernel
@@ -26,58 +27,61 @@ def forget_column(ensemble: Ensemble, i: int) -> None:
     column = ensemble.columns[i]
     clear_extent(column.extent)
     column.square = column.pooled = 0.0
-    column.prior = column.told_variance
-    set_column(ensemble, i, column.told_mean, column.told_variance)
+    column.prior = column.given_variance
+    set_column(ensemble, i, column.given_mean, column.given_variance)
 
 
 @kernel
-def open_column(ensemble: Ensemble, i: int) -> None:
+def set_prior(ensemble: Ensemble, i: int) -> None:
     """Give a column its prior, now that its size is known."""
     column = ensemble.columns[i]
-    column.prior = ensemble.totals[0].spread / column.pooled
-    variance = min(column.told_variance, column.prior) if column.told_variance else column.prior
-    set_column(ensemble, i, column.told_mean, variance)
+    column.prior = ensemble.totals[0].effect_variance / column.pooled
+    variance = min(column.given_variance, column.prior) if column.given_variance else column.prior
+    set_column(ensemble, i, column.given_mean, variance)
 
 
 @kernel
-def learn_spread(ensemble: Ensemble) -> None:
-    """Estimate how much one feature moves the reward, by MacKay's evidence update on the leading account."""
-    totals, leader = ensemble.totals[0], heaviest(ensemble, 0, min(TRUSTED, len(ensemble.accounts)))
+def estimate_effect_variance(ensemble: Ensemble) -> None:
+    """Estimate how much one feature moves the reward, by MacKay's evidence update on the leading hypothesis."""
+    totals = ensemble.totals[0]
+    leader = most_probable(ensemble, 0, min(CHECKPOINT, len(ensemble.hypotheses)))
     pool_squares(ensemble)
-    explained, determined = SPREAD_CONFIDENCE * totals.signal / totals.active, SPREAD_CONFIDENCE
+    explained = EFFECT_PSEUDOCOUNT * totals.signal / totals.active
+    determined = EFFECT_PSEUDOCOUNT
     for i in range(1, len(ensemble.columns)):
         column = ensemble.columns[i]
         if column.extent.count:
             explained += ensemble.means[i, leader] ** 2 * column.pooled
             determined += max(0.0, 1 - ensemble.covariances[cell(i, i), leader] / column.prior)
-    totals.spread = min(explained / determined, 100 * totals.signal)
+    totals.effect_variance = min(explained / determined, 100 * totals.signal)
 
 
 @kernel
-def review_prior(ensemble: Ensemble, scratch: Scratch) -> None:
+def revise_prior(ensemble: Ensemble, scratch: Scratch) -> None:
     """Bring the next column's prior up to date.
 
-    Changing a prior's precision is the same as observing a weight of zero with the difference, even a negative one.
+    Changing a prior's precision is the same as observing a coefficient of zero, with the difference as the
+    observation's precision. That holds for a negative difference too.
     """
     totals = ensemble.totals[0]
     columns, slots = ensemble.means.shape
-    i = totals.reviewed = (totals.reviewed + 1) % columns
+    i = totals.revised = (totals.revised + 1) % columns
     column = ensemble.columns[i]
     if i == LEVEL and not is_stuck(totals.rewards):
-        learn_spread(ensemble)
+        estimate_effect_variance(ensemble)
     if not column.extent.count:
         return
-    prior = min(totals.spread / column.pooled, 4 * column.prior)
+    prior = min(totals.effect_variance / column.pooled, 4 * column.prior)
     if 1 / TOLERANCE < prior / column.prior < TOLERANCE:
         return
     prior = max(prior, 1e-4 * column.prior)
     precision = 1 / prior - 1 / column.prior
-    for a in range(slots):
-        variance = ensemble.covariances[cell(i, i), a]
-        # A rival that is wider than the prior does not hold the precision that would be taken back.
-        scratch.shrink[a] = precision / (1 + precision * variance) if variance < 1.01 * column.prior else 0.0
-        scratch.step[a] = -scratch.shrink[a] * ensemble.means[i, a]
+    for h in range(slots):
+        variance = ensemble.covariances[cell(i, i), h]
+        # A change hypothesis that is wider than the prior does not hold the precision that would be taken back.
+        scratch.shrink[h] = precision / (1 + precision * variance) if variance < 1.01 * column.prior else 0.0
+        scratch.step[h] = -scratch.shrink[h] * ensemble.means[i, h]
         for j in range(columns):
-            scratch.gains[j, a] = ensemble.covariances[cell(i, j), a]
+            scratch.gains[j, h] = ensemble.covariances[cell(i, j), h]
     correct(ensemble, scratch)
     column.prior = prior

@@ -1,4 +1,4 @@
-"""The serving copy: the admissible accounts collapsed to one mean and one triangular factor."""
+"""The serving copy: the admissible hypotheses collapsed to one mean and one triangular factor."""
 
 from math import sqrt
 from typing import Self
@@ -53,25 +53,25 @@ def packed_size(columns: int) -> int:
 
 @kernel
 def collapse(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
-    """Add the mean and packed covariance of the admissible accounts' mixture to arrays of zeros."""
-    accounts, means = ensemble.accounts, ensemble.means
+    """Add the mean and packed covariance of the admissible hypotheses' mixture to arrays of zeros."""
+    hypotheses, means = ensemble.hypotheses, ensemble.means
     total = 0.0
-    for a in range(len(accounts)):
-        account = accounts[a]
-        if account.weight > ADMISSIBLE:
-            total += account.weight
-    for a in range(len(accounts)):
-        if accounts[a].weight > ADMISSIBLE or not total:
+    for h in range(len(hypotheses)):
+        hypothesis = hypotheses[h]
+        if hypothesis.weight > ADMISSIBLE:
+            total += hypothesis.weight
+    for h in range(len(hypotheses)):
+        if hypotheses[h].weight > ADMISSIBLE or not total:
             for i in range(len(means)):
-                mean[i] += (accounts[a].weight / total if total else 1.0) * means[i, a]
-    for a in range(len(accounts)):
-        if accounts[a].weight > ADMISSIBLE:
-            share = accounts[a].weight / total
+                mean[i] += (hypotheses[h].weight / total if total else 1.0) * means[i, h]
+    for h in range(len(hypotheses)):
+        if hypotheses[h].weight > ADMISSIBLE:
+            share = hypotheses[h].weight / total
             for i in range(len(means)):
-                gap = means[i, a] - mean[i]
+                gap = means[i, h] - mean[i]
                 for j in range(i + 1):
                     at = cell(i, j)
-                    covariance[at] += share * (ensemble.covariances[at, a] + gap * (means[j, a] - mean[j]))
+                    covariance[at] += share * (ensemble.covariances[at, h] + gap * (means[j, h] - mean[j]))
 
 
 @entry
@@ -95,19 +95,10 @@ def exploration(ensemble: Ensemble) -> float:
     return float(EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density)
 
 
-@entry
-def pack(ensemble: Ensemble, packed: Floats) -> None:
-    """Fill an array of zeros. An unseen column has no scale yet: its diagonal holds minus its width for any value."""
-    columns = len(ensemble.columns)
-    factor, lower = packed[2 * columns :].view(np.float32), np.zeros(len(ensemble.covariances))
-    collapse(ensemble, packed, lower)
-    packed[LOW], packed[HIGH] = reward_range(ensemble.totals[0])
-    if not ensemble.totals[0].learned:
-        factor[LEVEL] = 1.0
-        return
-    boldness = exploration(ensemble)
+@kernel
+def cholesky(lower: Floats, columns: int) -> None:
+    """Factor a packed covariance in place. A direction with no variance of its own gets a column of zeros."""
     for i in range(columns):
-        packed[columns + i] = ensemble.columns[i].centre
         row = lower[cell(i, 0) :]
         variance = row[i]
         for j in range(i + 1):
@@ -118,16 +109,43 @@ def pack(ensemble: Ensemble, packed: Floats) -> None:
                 row[j] = value / other[j] if other[j] else 0.0
             else:
                 row[j] = sqrt(value) if value > 1e-14 * abs(variance) else 0.0
-            factor[cell(i, j)] = boldness * row[j]
+
+
+@entry
+def pack(ensemble: Ensemble, packed: Floats) -> None:
+    """Fill an array of zeros. An unseen column has no scale yet: its diagonal holds minus its width for any value."""
+    columns = len(ensemble.columns)
+    factor = packed[2 * columns :].view(np.float32)
+    lower = np.zeros(len(ensemble.covariances))
+    collapse(ensemble, packed, lower)
+    packed[LOW], packed[HIGH] = reward_range(ensemble.totals[0])
+    if not ensemble.totals[0].learned:
+        factor[LEVEL] = 1.0
+        return
+    alpha = exploration(ensemble)
+    cholesky(lower, columns)
+    for i in range(columns):
+        packed[columns + i] = ensemble.columns[i].centre
+        for j in range(i + 1):
+            factor[cell(i, j)] = alpha * lower[cell(i, j)]
         if i != LEVEL and not ensemble.columns[i].prior:
-            factor[cell(i, i)] = -boldness * sqrt(ensemble.totals[0].spread)
+            factor[cell(i, i)] = -alpha * sqrt(ensemble.totals[0].effect_variance)
+
+
+@kernel
+def into_range(mean: float, width: float, low: float, high: float) -> tuple[float, float]:
+    """Bring the mean as far into range as it can go without moving the upper bound, mean + width."""
+    shift = min(max(low - mean, 0.0), width) + min(high - mean, 0.0)
+    return mean + shift, width - shift
 
 
 @entry
 def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> None:
+    """Fill in each centred row's mean zᵀm and width ‖Lᵀz‖, where L is the factor."""
     columns = rows.shape[1] + 1
     factor = packed[2 * columns :].view(np.float32)
     work = np.empty((columns + 3, min(len(rows), BLOCK)))
+    # For each row of a block, `part` is the entry of Lᵀz that is being summed.
     mean, variance, part = work[columns], work[columns + 1], work[columns + 2]
     for start in range(0, len(rows), BLOCK):
         count = min(BLOCK, len(rows) - start)
@@ -136,9 +154,9 @@ def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> N
             for i in range(1, columns):
                 work[i, k] = rows[start + k, i - 1] - packed[columns + i]
         for j in range(columns):
-            weight, diagonal = packed[j], np.float64(factor[cell(j, j)])
+            coefficient, diagonal = packed[j], np.float64(factor[cell(j, j)])
             for k in range(count):
-                mean[k] += weight * work[j, k]
+                mean[k] += coefficient * work[j, k]
                 part[k] = diagonal * (work[j, k] if diagonal >= 0 else work[j, k] != 0)
             # Four columns at a time, to spare loads and stores of the running sum.
             rest = columns - (columns - j - 1) % 4
@@ -153,7 +171,4 @@ def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> N
             for k in range(count):
                 variance[k] += part[k] ** 2
         for k in range(count):
-            # The mean is brought into range as far as it can be without moving the upper bound.
-            width = sqrt(variance[k])
-            shift = min(max(packed[LOW] - mean[k], 0.0), width) + min(packed[HIGH] - mean[k], 0.0)
-            means[start + k], widths[start + k] = mean[k] + shift, width - shift
+            means[start + k], widths[start + k] = into_range(mean[k], sqrt(variance[k]), packed[LOW], packed[HIGH])

@@ -12,13 +12,13 @@ MEMORY = 20_000.0
 # A run of equal rewards that is this unlikely, in nats, suggests a broken feed.
 UNLIKELY_RUN = 20.0
 # How many values it takes to tell an outlier from the rest.
-QUORUM = 4
+LEAST_VALUES = 4
 
 
 @kernel
-def is_stray(extent: Record, distance: float) -> bool:
-    """Whether a value lies too far out to be learned. Strays that keep coming push the fence out to meet them."""
-    if extent.count >= QUORUM and distance > FENCE * extent.peak * (1 + extent.slack):
+def is_outlier(extent: Record, distance: float) -> bool:
+    """Whether a value lies too far out to be learned. Outliers that keep coming push the fence out to meet them."""
+    if extent.count >= LEAST_VALUES and distance > FENCE * extent.peak * (1 + extent.slack):
         extent.slack = FENCE * (1 + extent.slack)
         return True
     extent.slack *= 0.5
@@ -26,26 +26,26 @@ def is_stray(extent: Record, distance: float) -> bool:
 
 
 @kernel
-def is_lopsided(extent: Record) -> bool:
+def is_dominated(extent: Record) -> bool:
     """Whether one value dwarfs all others, so that whatever was scaled by it is wrong."""
-    return bool(extent.count >= QUORUM and extent.peak > FENCE**2 * extent.runner_up)
+    return bool(extent.count >= LEAST_VALUES and extent.peak > FENCE**2 * extent.second_peak)
 
 
 @kernel
 def extend(extent: Record, distance: float) -> None:
     extent.count += 1
-    extent.runner_up = max(extent.runner_up, min(extent.peak, distance))
+    extent.second_peak = max(extent.second_peak, min(extent.peak, distance))
     extent.peak = max(extent.peak, distance)
 
 
 @kernel
 def clear_extent(extent: Record) -> None:
     extent.count = 0
-    extent.peak = extent.runner_up = extent.slack = 0.0
+    extent.peak = extent.second_peak = extent.slack = 0.0
 
 
 @kernel
-def novelty(rewards: Record, reward: float) -> float:
+def jump(rewards: Record, reward: float) -> float:
     """The distance to the nearer of the last two rewards, so that a lone outlier stands out exactly once."""
     return float(min(abs(reward - rewards.last), abs(reward - rewards.before_last)))
 
@@ -56,26 +56,26 @@ def is_stuck(rewards: Record) -> bool:
 
 
 @kernel
-def usual_chance(totals: Record) -> float:
-    """How many quanta a counted reward holds on average: for clicks, the click rate."""
-    return float(min(max((totals.rewards.mean - totals.base) / totals.quantum, 1e-4), 1 - 1e-4))
+def hit_rate(totals: Record) -> float:
+    """How many hits a counted reward holds on average: for clicks, the click rate."""
+    return float(min(max((totals.rewards.mean - totals.base) / totals.hit_size, 1e-4), 1 - 1e-4))
 
 
 @kernel
 def missed_hits(totals: Record) -> float:
     """How many hits the current run of empty counted rewards would usually have held."""
     is_empty = totals.counted and totals.rewards.last == totals.base
-    return totals.rewards.run * usual_chance(totals) if is_empty else 0.0
+    return totals.rewards.run * hit_rate(totals) if is_empty else 0.0
 
 
 @kernel
 def reward_range(totals: Record) -> tuple[float, float]:
-    """Where an expected reward can lie. The linear mean of a counted reward may stray outside."""
+    """Where an expected reward can lie. The linear mean of a counted reward may fall outside."""
     return (totals.base, totals.rewards.high) if totals.counted else (-inf, inf)
 
 
 @kernel
-def note_reward(totals: Record, reward: float) -> None:
+def observe_reward(totals: Record, reward: float) -> None:
     """Update the rewards' moments, and the units that follow from them."""
     rewards = totals.rewards
     if not rewards.count:
@@ -83,7 +83,7 @@ def note_reward(totals: Record, reward: float) -> None:
         rewards.distinct = 1
     repeated = reward == rewards.last
     rewards.run = rewards.run + 1 if repeated else 0
-    distance = novelty(rewards, reward)
+    distance = jump(rewards, reward)
     rewards.before_last, rewards.last = rewards.last, reward
     if is_stuck(rewards):
         return
@@ -95,7 +95,12 @@ def note_reward(totals: Record, reward: float) -> None:
     if reward < rewards.low and not (totals.counted and rewards.count > WARM_UP):
         rewards.low, rewards.at_low = reward, 0.0
     rewards.high = max(rewards.high, reward)
+    update_moments(rewards, reward, repeated)
+    set_reward_units(totals, reward)
 
+
+@kernel
+def update_moments(rewards: Record, reward: float, repeated: bool) -> None:
     rewards.count = min(rewards.count + 1, MEMORY)
     share, deviation = 1 / rewards.count, reward - rewards.mean
     rewards.mean += share * deviation
@@ -103,15 +108,20 @@ def note_reward(totals: Record, reward: float) -> None:
     rewards.at_low += share * ((reward == rewards.low) - rewards.at_low)
     rewards.repeats += share * (repeated - rewards.repeats)
 
+
+@kernel
+def set_reward_units(totals: Record, reward: float) -> None:
+    """Decide whether rewards are counted, as clicks are, or measured, and guess the signal from their moments."""
+    rewards = totals.rewards
     excess = rewards.mean - rewards.low
     two_valued = rewards.distinct == 2 and rewards.count > 2
     totals.counted = excess > TINY and (two_valued or (rewards.at_low > 0.5 and rewards.count > 2))
     if totals.counted:
         totals.base = rewards.low
-        totals.quantum = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
-        rate = usual_chance(totals)
-        totals.signal = totals.quantum**2 * min(COUNTED_SIGNAL * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
-        totals.noise = totals.quantum**2 * rate * (1 - rate)
+        totals.hit_size = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
+        rate = hit_rate(totals)
+        totals.signal = totals.hit_size**2 * min(COUNTED_SIGNAL * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
+        totals.noise = totals.hit_size**2 * rate * (1 - rate)
     elif rewards.variance > TINY**2:
         totals.signal = rewards.variance
     elif rewards.count == 1:
@@ -119,7 +129,7 @@ def note_reward(totals: Record, reward: float) -> None:
 
 
 @kernel
-def note_value(column: Record, value: float) -> None:
+def observe_value(column: Record, value: float) -> None:
     """Update a column's mean square, which counts only the rows where it is active."""
     extend(column.extent, abs(value))
     column.square += (value**2 - column.square) / min(column.extent.count, MEMORY)

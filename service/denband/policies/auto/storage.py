@@ -7,13 +7,15 @@ from denband.policies.auto.layout import SLOTS, WARM_UP, Ensemble, allocate
 from denband.policies.policy import ChangePoint, State
 
 VERSION = 1
+# The stored names of the fields of `Ensemble`, in its order.
+ARRAY_NAMES = ("totals", "columns", "accounts", "means", "velocities", "covariances", "early")
 
 
 def dump(ensemble: Ensemble, change_points: list[ChangePoint]) -> State:
     return {
         "version": VERSION,
-        "shape": [*ensemble.means.shape, len(ensemble.early)],
-        "arrays": {name: array.tobytes() for name, array in zip(Ensemble._fields, ensemble, strict=True)},
+        "shape": [*ensemble.means.shape, len(ensemble.warm_up)],
+        "arrays": {name: array.tobytes() for name, array in zip(ARRAY_NAMES, ensemble, strict=True)},
         "change_points": [
             [point.detected_at, point.began_at, point.expert, int(point.reused), [list(move) for move in point.moved]]
             for point in change_points
@@ -25,11 +27,11 @@ def load(state: State) -> tuple[Ensemble, list[ChangePoint]]:
     if state.get("version") != VERSION:
         raise UnreadableStateError(f"denband-auto state has version {state.get('version')!r}, not {VERSION}")
     try:
-        columns, slots, early = state["shape"]
-        if slots not in (1, SLOTS) or early > WARM_UP or 8 * columns * slots != len(state["arrays"]["means"]):
+        columns, slots, warm_up_rows = state["shape"]
+        if slots not in (1, SLOTS) or warm_up_rows > WARM_UP or 8 * columns * slots != len(state["arrays"]["means"]):
             raise ValueError("impossible shape")
-        ensemble = allocate(columns, slots, early)
-        for name, array in zip(Ensemble._fields, ensemble, strict=True):
+        ensemble = allocate(columns, slots, warm_up_rows)
+        for name, array in zip(ARRAY_NAMES, ensemble, strict=True):
             array[...] = np.frombuffer(state["arrays"][name], array.dtype).reshape(array.shape)
         change_points = [
             ChangePoint(detected_at, began_at, expert, bool(reused), [(column, shift) for column, shift in moved])

@@ -68,10 +68,10 @@ class Window:
         self.lines[:, 0] -= weight * self.lines[:, column + 1]
         self.lines[:, column + 1] = 0
 
-    def refuting(self, theta: Floats, badness: Floats) -> int:
+    def rewards_since_change(self, theta: Floats, badness: Floats) -> int:
         """The length of the latest run of rewards that most favours the auditor's correction over the expert."""
         rewards, rows = self.lines[::-1, 0], self.lines[::-1, 1:]
         errors = rows @ theta - rewards
         gains = errors**2 - (errors - rows @ badness) ** 2
-        # A toll on every reward keeps the run from reaching back over those that favour neither.
+        # A penalty on every reward keeps the run from reaching back over those that favour neither.
         return int(np.cumsum(gains - gains.mean() / 2).argmax()) + 1

@@ -10,7 +10,7 @@ import numpy as np
 from denband.limits import MAGNITUDE
 from denband.policies.linear import RANGES, LinearPolicy
 from denband.policies.paper.audited import AuditedExpert, Window
-from denband.policies.paper.ensemble import Ensemble, Verdicts
+from denband.policies.paper.ensemble import Assessment, Ensemble
 from denband.policies.parameters import Range
 from denband.policies.policy import MOST_CHANGE_POINTS, Audit, ChangePoint, Expert, Floats, State
 from denband.policies.ridge import Ridge
@@ -49,7 +49,7 @@ class DenBand(LinearPolicy):
     _seen: float
     _previous: float
     _repeats: float
-    _power: float
+    _mean_square: float
 
     def __init__(self, width: int, /, **parameters: float) -> None:
         self.changes = 0
@@ -104,9 +104,9 @@ class DenBand(LinearPolicy):
 
     def audit(self, row: Floats) -> list[Audit]:
         return [
-            Audit(expert=expert.id, weight=share, mean=mean, error=error)
-            for expert, (share, slack, mean, error, _) in zip(self._experts, self._verdicts(row), strict=True)
-            if slack >= 0
+            Audit(expert=expert.id, weight=assessment.share, mean=assessment.mean, error=assessment.error)
+            for expert, assessment in zip(self._experts, self._assessments(row), strict=True)
+            if assessment.admissible
         ]
 
     def affected(self, row: Floats) -> bool:
@@ -120,7 +120,7 @@ class DenBand(LinearPolicy):
             "experts": [expert.state() for expert in self._experts],
             "window": self._window.lines.copy(),
             "displaced": self._displaced,
-            "rewards": [self._seen, self._previous, self._repeats, self._power],
+            "rewards": [self._seen, self._previous, self._repeats, self._mean_square],
         }
 
     @staticmethod
@@ -134,50 +134,51 @@ class DenBand(LinearPolicy):
 
     def _window_length(self) -> float:
         """τ as given, or else long enough for the auditor to see through the noise."""
-        signal = max(self._power - self._variance, self._power / 1_000, 1e-60)
+        signal = max(self._mean_square - self._variance, self._mean_square / 1_000, 1e-60)
         derived = self.width * (2 + 16 * self.noise**2 / signal)
         return self.parameters.get("window") or min(max(derived, 20), LONGEST_DERIVED_WINDOW)
 
     def _serving(self) -> AuditedExpert:
         return max(self._experts, key=lambda expert: expert.share)
 
-    def _verdicts(self, row: Floats) -> list[list[float]]:
-        """For each expert, the fields of `Verdicts`."""
-        verdicts: Verdicts = self.ranker().assess(row[None])[2]
-        table: list[list[float]] = np.concatenate(verdicts, axis=1).tolist()
-        return table
+    def _assessments(self, row: Floats) -> list[Assessment]:
+        """One for each expert."""
+        _, _, assessments = self.ranker().assess(row[None])
+        return list(map(Assessment._make, np.concatenate(assessments, axis=1).tolist()))
 
     def _predict(self, row: Floats) -> float:
         return float(self.score(row[None])[0][0])
 
     def _learn(self, row: Floats, reward: float, offset: float) -> None:
-        verdicts, target = self._verdicts(row), reward - offset
-        if all(slack < 0 for _, slack, *_ in verdicts):
+        target = reward - offset
+        assessments = self._assessments(row)
+        if all(assessment.slack < 0 for assessment in assessments):
             self._announce()
-            verdicts = self._verdicts(row)
+            assessments = self._assessments(row)
         ensemble = self.ranker()
-        self._note_reward(reward)
+        self._observe_reward(reward)
         allowance = np.inf if self._discrete else ensemble.tolerance + GATE * self.noise
         error = leverage = 0.0
-        for expert, (share, slack, mean, _, own_leverage) in zip(self._experts, verdicts, strict=True):
+        for expert, (share, slack, mean, _, own_leverage) in zip(self._experts, assessments, strict=True):
             # An expert that knows less of this row than one reward would tell it cannot judge an outlier.
             plausible = own_leverage > 1 or abs(target - mean) <= ensemble.radius * sqrt(own_leverage) + allowance
             if slack >= 0 and plausible:
                 expert.model.learn(row, target)
             expert.auditor.learn(row, target)
             expert.share += (share - expert.share) / SHARE_MEMORY
-            error, leverage = error + share * (target - mean), leverage + share * own_leverage
+            error += share * (target - mean)
+            leverage += share * own_leverage
         if not self._discrete and self._errors:
             # The errors between a change and its detection are not noise.
             error = min(abs(error), 3 * self._estimated_noise() * sqrt(1 + leverage))
-        self._note_error(error, leverage)
+        self._observe_error(error, leverage)
         self._slide(row, target)
         self._ensemble = None
 
-    def _note_reward(self, reward: float) -> None:
+    def _observe_reward(self, reward: float) -> None:
         self._seen = min(self._seen + 1, REWARD_MEMORY)
         self._repeats += ((reward == self._previous) - self._repeats) / self._seen
-        self._power += (reward * reward - self._power) / self._seen
+        self._mean_square += (reward * reward - self._mean_square) / self._seen
         self._previous = reward
 
     def _slide(self, row: Floats, target: float) -> None:
@@ -196,7 +197,7 @@ class DenBand(LinearPolicy):
         self.changes += 1
         change = ChangePoint(
             detected_at=self.learned,
-            began_at=self.learned - 1 - self._window.refuting(displaced.model.theta, badness),
+            began_at=self.learned - 1 - self._window.rewards_since_change(displaced.model.theta, badness),
             expert=self.changes,
             reused=False,
             moved=[(column, -float(badness[column])) for column in columns if badness[column]],
@@ -204,8 +205,8 @@ class DenBand(LinearPolicy):
         self.change_points = [*self.change_points[1 - MOST_CHANGE_POINTS :], change]
         self._displaced = displaced.id
         if len(self._experts) == self.parameters["experts"]:
-            idlest = min((each for each in self._experts if each is not displaced), key=lambda each: each.share)
-            self._experts = [each for each in self._experts if each is not idlest]
+            least_used = min((each for each in self._experts if each is not displaced), key=lambda each: each.share)
+            self._experts = [each for each in self._experts if each is not least_used]
         for expert in self._experts:
             expert.share = 0.0
         self._add_expert()
@@ -220,7 +221,7 @@ class DenBand(LinearPolicy):
         self._experts = []
         self._window = Window(np.zeros((0, self.width + 1)))
         self._displaced = self.changes
-        self._seen = self._previous = self._repeats = self._power = 0.0
+        self._seen = self._previous = self._repeats = self._mean_square = 0.0
         self._add_expert()
 
     def _models(self) -> list[Ridge]:
@@ -243,7 +244,7 @@ class DenBand(LinearPolicy):
         self.change_points = msgspec.convert(state["change_points"], list[ChangePoint])
         self._experts = [AuditedExpert.from_state(expert) for expert in state["experts"]]
         self._window = Window(state["window"])
-        self._seen, self._previous, self._repeats, self._power = state["rewards"]
+        self._seen, self._previous, self._repeats, self._mean_square = state["rewards"]
 
 
 class DenBandLCB(DenBand):

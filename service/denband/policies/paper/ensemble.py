@@ -9,7 +9,21 @@ from denband.policies.policy import Floats, State
 from denband.policies.ridge import leverages
 
 
-class Verdicts(NamedTuple):
+class Assessment(NamedTuple):
+    """One expert's entries in `Assessments`, for one row."""
+
+    share: float
+    slack: float
+    mean: float
+    error: float
+    leverage: float
+
+    @property
+    def admissible(self) -> bool:
+        return self.slack >= 0
+
+
+class Assessments(NamedTuple):
     """Each is (experts, rows)."""
 
     # The expert's part in the row's score: 0 unless it is admissible.
@@ -36,12 +50,15 @@ class Ensemble(NamedTuple):
     def score(self, rows: Floats) -> tuple[Floats, Floats]:
         return self.assess(rows)[:2]
 
-    def assess(self, rows: Floats) -> tuple[Floats, Floats, Verdicts]:
-        """Each row's mean and width, and the verdicts behind them."""
+    def assess(self, rows: Floats) -> tuple[Floats, Floats, Assessments]:
+        """Each row's mean and width, and the assessments behind them."""
         linear, quadratic = self.vectors @ rows.T, leverages(rows, self.inverses)
-        means, widths, shares, slacks = _combine(linear, quadratic, (rows * rows) @ self.blank, *self[3:])
+        blank = (rows * rows) @ self.blank
+        means, widths, shares, slacks = _combine(
+            linear, quadratic, blank, self.radius, self.audit_radius, self.audit_skew, self.tolerance, self.average
+        )
         count = len(shares)
-        return means, widths, Verdicts(shares, slacks, linear[:count], linear[count:], quadratic[:count])
+        return means, widths, Assessments(shares, slacks, linear[:count], linear[count:], quadratic[:count])
 
     def state(self) -> State:
         return self._asdict()

@@ -1,0 +1,173 @@
+"""The serving expert's auditor: a posterior over change points, kept to a fixed number of hypotheses.
+
+As in Bayesian online change-point detection, each audit adds the hypothesis that a change has just begun, with the
+hazard as its weight. From then on, its weight over the expert's grows by their Bayes factor, and its mean minus the
+expert's estimates the expert's error for any arm.
+"""
+
+from denband.compiled import inlined, kernel
+from denband.policies.auto.hypotheses import copy_hypothesis, most_probable, normalise, total_weight
+from denband.policies.auto.layout import (
+    CHANGE_SLOTS,
+    CHECKPOINT,
+    DRIFT_MODELS,
+    FIRST_RETIRED,
+    KINDS,
+    LEVEL,
+    LOCAL,
+    RECURRENCE,
+    REDRAW_ALL,
+    SHIFT,
+    SLOTS,
+    STEADY,
+    Ensemble,
+    Scratch,
+    cell,
+)
+from denband.policies.auto.scales import is_stuck, missed_hits
+from denband.policies.auto.tuning import (
+    AUDIT_INTERVAL,
+    DRIFT_RESTART,
+    DRIFTING_BOOST,
+    FAVOURED,
+    HAZARD,
+    HAZARD_PSEUDOCOUNT,
+    LONGEST_AUDIT_INTERVAL,
+    SHIFT_KEPT,
+)
+from denband.policies.policy import Floats
+
+# No checkpoint is taken while this many hits are missing, since the expert may be learning a dead feed.
+MISSED_TO_HOLD_CHECKPOINT = 2
+
+
+@kernel
+def audit(ensemble: Ensemble, scratch: Scratch, error: float) -> None:
+    """Propose a change of each kind, with the chance that one began since the last audit."""
+    totals = ensemble.totals[0]
+    # Weak signals need many rounds to tell hypotheses apart, so they are audited less often.
+    interval = AUDIT_INTERVAL * totals.noise / (totals.effect_variance * totals.active)
+    interval = min(max(interval, 1.0), LONGEST_AUDIT_INTERVAL)
+    elapsed = totals.learned - totals.last_audit
+    totals.last_audit = totals.learned
+    totals.next_audit = totals.learned + int(interval)
+    totals.exposure += elapsed
+
+    leader = most_probable(ensemble, 0, CHECKPOINT)
+    if not is_stuck(totals.rewards):
+        totals.usual_level += (ensemble.means[LEVEL, leader] - totals.usual_level) * elapsed / totals.exposure
+    maintain_expert(ensemble)
+    for kind in range(KINDS):
+        chance = chance_of_change(ensemble, kind, elapsed, interval)
+        if kind == RECURRENCE:
+            propose_recurrence(ensemble, chance)
+        else:
+            propose_change(ensemble, scratch, leader, kind, chance, error)
+    normalise(ensemble)
+
+
+@kernel
+def maintain_expert(ensemble: Ensemble) -> None:
+    """Take a checkpoint while the posterior favours the expert, and restart rejected drift models from the best."""
+    best = most_probable(ensemble, 0, DRIFT_MODELS)
+    expert_weight = total_weight(ensemble, 0, DRIFT_MODELS)
+    if expert_weight > FAVOURED and missed_hits(ensemble.totals[0]) < MISSED_TO_HOLD_CHECKPOINT:
+        copy_hypothesis(ensemble, best, CHECKPOINT)
+    restart_weight = expert_weight * DRIFT_RESTART * (1 if best == STEADY else DRIFTING_BOOST)
+    for h in range(DRIFT_MODELS):
+        if ensemble.hypotheses[h].weight < restart_weight / 100:
+            copy_hypothesis(ensemble, best, h)
+            ensemble.hypotheses[h].weight = restart_weight
+
+
+@inlined
+def chance_of_change(ensemble: Ensemble, kind: int, elapsed: int, interval: float) -> float:
+    """The hazard of this kind of change over `elapsed` rounds: the posterior mean of a Poisson rate."""
+    hypotheses = ensemble.hypotheses
+    changes = HAZARD_PSEUDOCOUNT
+    for h in range(CHECKPOINT):
+        changes += hypotheses[h].weight * hypotheses[h].change_counts[kind]
+    rounds: float = HAZARD_PSEUDOCOUNT * interval / HAZARD + ensemble.totals[0].exposure
+    return elapsed * changes / rounds
+
+
+@inlined
+def propose_recurrence(ensemble: Ensemble, chance: float) -> None:
+    """Share the chance among the retired experts."""
+    retired_count = min(ensemble.totals[0].changes, SLOTS - FIRST_RETIRED)
+    for h in range(FIRST_RETIRED, SLOTS):
+        if ensemble.hypotheses[h].retired_at:
+            ensemble.hypotheses[h].weight += chance / retired_count
+
+
+@kernel
+def propose_change(ensemble: Ensemble, scratch: Scratch, parent: int, kind: int, chance: float, error: float) -> None:
+    """Add the hypothesis that this kind of change has just happened to the parent."""
+    totals = ensemble.totals[0]
+    # Sizes of change are heavy-tailed: a huge error suggests a wider change, at a lower prior chance.
+    widening = 1.0
+    if not totals.counted and kind in (LOCAL, REDRAW_ALL):
+        widening = max(1.0, error**2 / (4 * (totals.effect_variance * totals.active + totals.noise)))
+    for i in range(len(scratch.kept)):
+        scratch.kept[i] = share_kept(kind, i, scratch.row[i])
+
+    slot = free_slot(ensemble, CHANGE_SLOTS[kind], CHANGE_SLOTS[kind + 1])
+    mix_with_prior(ensemble, scratch.kept, widening, parent, slot)
+    before, after = ensemble.hypotheses[parent], ensemble.hypotheses[slot]
+    after.weight = chance / widening
+    after.born_at = totals.learned
+    after.drift_model = before.drift_model
+    for each in range(KINDS):
+        after.change_counts[each] = before.change_counts[each] + (each == kind)
+
+
+@kernel
+def share_kept(kind: int, column: int, value: float) -> float:
+    """How much of a column's coefficient outlasts this kind of change. `value` is the column's in the latest row."""
+    if kind == SHIFT:
+        return SHIFT_KEPT
+    if column == LEVEL:
+        return 0.0 if kind == REDRAW_ALL else 1.0
+    return 1.0 if kind == LOCAL and not value else 0.0
+
+
+@inlined
+def mix_with_prior(ensemble: Ensemble, kept: Floats, widening: float, parent: int, slot: int) -> None:
+    """Fill a slot with a belief that keeps a share ρ of each of the parent's coefficients, and redraws the rest.
+
+    mᵢ ← ρᵢmᵢ,    Pᵢⱼ ← ρᵢρⱼPᵢⱼ + δᵢⱼ(1 − ρᵢ²)·widening·Λᵢ
+    """
+    totals, means, covariances = ensemble.totals[0], ensemble.means, ensemble.covariances
+    for i in range(len(kept)):
+        means[i, slot] = kept[i] * means[i, parent]
+        ensemble.velocities[i, slot] = 0.0
+        for j in range(i + 1):
+            covariances[cell(i, j), slot] = kept[i] * kept[j] * covariances[cell(i, j), parent]
+        prior = 2 * totals.signal if i == LEVEL else ensemble.columns[i].prior
+        covariances[cell(i, i), slot] += (1 - kept[i] ** 2) * widening * prior
+    means[LEVEL, slot] += (1 - kept[LEVEL]) * totals.usual_level
+
+
+@kernel
+def free_slot(ensemble: Ensemble, start: int, stop: int) -> int:
+    """Free one of these slots by merging two hypotheses that are improbable and alike in age. The likelier one stays.
+
+    Dropping the least probable would always drop the youngest, before any evidence for it could come.
+    """
+    hypotheses, now = ensemble.hypotheses, ensemble.totals[0].learned
+    least_loss = 1e300
+    stays = leaves = start
+    for h in range(start, stop):
+        if not hypotheses[h].weight:
+            return h
+        for other in range(start, h):
+            first, second = hypotheses[h], hypotheses[other]
+            age_gap = (first.born_at - second.born_at) / (2 * now - first.born_at - second.born_at)
+            loss = age_gap**4 * min(first.weight, second.weight)
+            if loss < least_loss:
+                least_loss = loss
+                stays, leaves = h, other
+    if hypotheses[stays].weight < hypotheses[leaves].weight:
+        stays, leaves = leaves, stays
+    hypotheses[stays].weight += hypotheses[leaves].weight
+    return leaves

@@ -1,0 +1,44 @@
+"""The posterior over hypotheses: its weights, and copies from one slot to another."""
+
+from denband.compiled import kernel
+from denband.policies.auto.layout import KINDS, Ensemble
+
+# Weights stop here, since 0 marks an empty slot.
+NEGLIGIBLE = 1e-100
+
+
+@kernel
+def copy_hypothesis(ensemble: Ensemble, source: int, target: int) -> None:
+    for kind in range(KINDS):
+        ensemble.hypotheses[target].change_counts[kind] = ensemble.hypotheses[source].change_counts[kind]
+    for i in range(len(ensemble.means)):
+        ensemble.means[i, target] = ensemble.means[i, source]
+        ensemble.velocities[i, target] = 0.0
+    for i in range(len(ensemble.covariances)):
+        ensemble.covariances[i, target] = ensemble.covariances[i, source]
+
+
+@kernel
+def total_weight(ensemble: Ensemble, start: int, stop: int) -> float:
+    total = 0.0
+    for h in range(start, stop):
+        total += ensemble.hypotheses[h].weight
+    return total
+
+
+@kernel
+def normalise(ensemble: Ensemble) -> None:
+    hypotheses = ensemble.hypotheses
+    scale = 1 / total_weight(ensemble, 0, len(hypotheses))
+    for h in range(len(hypotheses)):
+        if hypotheses[h].weight:
+            hypotheses[h].weight = max(hypotheses[h].weight * scale, NEGLIGIBLE)
+
+
+@kernel
+def most_probable(ensemble: Ensemble, start: int, stop: int) -> int:
+    best = start
+    for h in range(start + 1, stop):
+        if ensemble.hypotheses[h].weight > ensemble.hypotheses[best].weight:
+            best = h
+    return best
