@@ -15,7 +15,7 @@ from benchmarks import scoring
 from benchmarks.environments.streams import Stream, in_other_units, shortened, streams
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from denband.simulation.environments import Scenario
-from denband.simulation.players import Product, regrets
+from denband.simulation.players import ServedPolicy, regrets
 
 
 @dataclass
@@ -40,7 +40,7 @@ def score(stream: Stream, policy: str, size: scoring.Size, other_units: bool) ->
         scenario = shortened(stream.draw(seed), size.rounds)
         if other_units:
             scenario = in_other_units(scenario, seed)
-        player = Product(scenario, seed, policy)
+        player = ServedPolicy(scenario, seed, policy)
         total.regrets.append(float(regrets(player, scenario).sum()))
         total.delays += detection_delays(player.bandit.change_points, scenario)
         total.changes += len(scenario.changes)
