@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from loadtest.options import runs_option
+from loadtest.options import run_program, runs_option
 from loadtest.throughput import display
 from loadtest.throughput.trials import (
     AOF,
@@ -43,7 +43,7 @@ SUITES: dict[str, list[Callable[..., Result]]] = {
 }
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--url", help="Load your own deployment instead. DENBAND_KEY holds its admin key.")
 @click.option("--size", type=(int, int), default=(50, 32), help="With --url: candidates and features.")
@@ -86,4 +86,4 @@ def main(
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

@@ -17,6 +17,7 @@ from loadtest.chaos import clicks, outcomes
 from loadtest.chaos.audit import MUST_BE_ZERO, audit
 from loadtest.chaos.callers import Record, running
 from loadtest.chaos.mayhem import FAULTS, Fault
+from loadtest.options import run_program
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment, deployed
 from loadtest.servers.processes import eventually
@@ -95,7 +96,7 @@ def misses(result: dict[str, Any]) -> list[str]:
     return found
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.option("--store", type=click.Choice(list(FAULTS)), default="redis")
 @click.option("--fault", "names", multiple=True, help="Only these faults, such as kill_service. Default: all.")
 @click.option("--seconds", type=click.FloatRange(0, 3_600), default=145.0, help="Faults go on for this long.")
@@ -114,4 +115,4 @@ def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: 
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

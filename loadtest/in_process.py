@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from denband import Bandit, Recommender
-from loadtest.options import runs_option
+from loadtest.options import run_program, runs_option
 from loadtest.throughput.workloads import Traffic, Workload
 
 WARM_UP_ROUNDS = 200
@@ -65,7 +65,7 @@ def microseconds(play: Round, rounds: int) -> float:
     return (time.process_time() - began) / rounds * 1e6
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @runs_option
 @click.option("--rounds", type=click.IntRange(1), default=5_000)
 def main(runs: int, rounds: int) -> None:
@@ -75,4 +75,4 @@ def main(runs: int, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

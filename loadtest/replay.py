@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks.environments.logs import linear_rows, write_lines
-from loadtest.options import runs_option
+from loadtest.options import run_program, runs_option
 
 # The unit of `ru_maxrss`.
 MEMORY_UNIT_BYTES = 1 if sys.platform == "darwin" else 1_024
@@ -26,7 +26,7 @@ def replay(log: Path) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MEMORY_UNIT_BYTES / 1e6
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.option("--decisions", "sizes", type=click.IntRange(1), multiple=True, default=(10, 100_000))
 @runs_option
 def main(sizes: tuple[int, ...], runs: int) -> None:
@@ -39,4 +39,4 @@ def main(sizes: tuple[int, ...], runs: int) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

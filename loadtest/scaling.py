@@ -1,102 +1,118 @@
 """Compares the CPU that a pair costs at a usual size, and with ten times the log and ten times the groups.
 
-Two services run side by side and are measured in turn, with pairs of one kind at one pace to the same busy groups.
-The other groups lie idle. CPU is that of the worker and of Redis, learning included. The run fails if the large
-service costs more than the limit allows.
+Two services run side by side and are measured in turn, with pairs of one kind at one pace to one busy group, or
+each to a new one. The other groups lie idle. Where only clicks are sent, ten times as many decisions wait. CPU is that
+of the worker and of Redis, learning included. The run fails if the large service costs more than the limit allows.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count, islice
 from statistics import median
-from typing import Any
 
 import click
 import numpy as np
 
-from denband import limits
-from loadtest.options import runs_option, stores_option
-from loadtest.servers.connection import Connection
+from loadtest.options import run_program, runs_option, stores_option
+from loadtest.servers.connection import Connection, encoded
 from loadtest.servers.deployment import Deployment, deployed
-from loadtest.servers.processes import eventually
 from loadtest.throughput.driver import Meter
 from loadtest.throughput.probes import schedule
 
 PLACEMENT = "scaling"
 GROWTH = 10
-BUSY_GROUPS = 2
 CANDIDATES = 10
 FEATURES = 32
 PAIRS_A_SECOND = 200
 # The log is filled in entries of the size that live traffic at that pace makes.
-DECISIONS_AN_ENTRY = 10
+DECISIONS_AN_ENTRY = 20
+FILLING_CONNECTIONS = 8
+TIMEOUT_SECONDS = 600
 
 
 class Shop:
     """A service, and the traffic that it gets."""
 
     def __init__(self, deployment: Deployment) -> None:
-        self._connection, self._meter = Connection(deployment.url, timeout=600), Meter(*deployment.process_ids())
+        self._url, self._meter = deployment.url, Meter(*deployment.process_ids())
+        self._connection = Connection(self._url, TIMEOUT_SECONDS)
         self._rng, self._new_groups = np.random.default_rng(0), count()
         vectors = self._rng.standard_normal((1_000, FEATURES)) / np.sqrt(FEATURES)
         self._rates = np.clip(0.1 + 0.04 * vectors @ self._rng.standard_normal(FEATURES), 0, 1)
         self._items = [{"id": arm, "features": vector} for arm, vector in enumerate(vectors.round(4).tolist())]
 
-    def fill(self, logged: int, groups: int) -> None:
-        for start in range(0, groups, limits.BATCH):
-            self._add_history([f"idle-{group}" for group in range(start, min(start + limits.BATCH, groups))])
-        for entry in range(max(logged // DECISIONS_AN_ENTRY, BUSY_GROUPS)):
-            self._add_history([f"busy-{entry % BUSY_GROUPS}"] * DECISIONS_AN_ENTRY)
-        self._await_learning()
+    def fill(self, decisions: int, groups: int) -> None:
+        """One group logs this many decisions, and in another as many wait for their window to end."""
+        self._connection.call("PATCH", f"/placements/{PLACEMENT}", {"reward_window_seconds": 86_400})
+        history, idle = f"/placements/{PLACEMENT}/history", [f"idle-{group}" for group in range(groups)]
+        self._post_all(history, [self._history(idle[start : start + 100]) for start in range(0, groups, 100)])
+        entries = range(0, decisions, DECISIONS_AN_ENTRY)
+        self._post_all(history, [self._history(["outcomes"] * DECISIONS_AN_ENTRY) for _ in entries])
+        unanswered = {"placement": PLACEMENT, "group": "clicks", "candidates": self._items[:1]}
+        self._post_all("/recommend", [encoded(unanswered)] * decisions)
         self._meter.await_idle()
 
-    def busy_pair(self) -> None:
-        self._pair(f"busy-{self._rng.integers(BUSY_GROUPS)}")
+    def pair(self) -> None:
+        self._visit("outcomes")
 
     def awaited_pair(self) -> None:
-        self._pair(f"busy-{self._rng.integers(BUSY_GROUPS)}", "/feedback?wait=true")
+        self._visit("outcomes", "/feedback?wait=true")
 
     def first_pair(self) -> None:
-        self._pair(f"new-{next(self._new_groups)}")
+        self._visit(f"new-{next(self._new_groups)}")
 
-    def microseconds(self, pair: Callable[["Shop"], None], pairs: int) -> float:
+    def page_or_click(self) -> None:
+        self._visit("clicks", only_clicks=True)
+
+    def microseconds(self, visit: Callable[["Shop"], None], visits: int) -> float:
+        # The service may have closed a connection that lay idle.
+        self._connection.close()
         before = self._meter.seconds()
-        for _ in islice(schedule(PAIRS_A_SECOND), pairs):
-            pair(self)
+        for _ in islice(schedule(PAIRS_A_SECOND), visits):
+            visit(self)
         self._meter.await_idle()
-        return (self._meter.seconds() - before) / pairs * 1e6
+        return (self._meter.seconds() - before) / visits * 1e6
 
     def close(self) -> None:
         self._connection.close()
 
-    def _pair(self, group: str, path: str = "/feedback") -> None:
+    def _visit(self, group: str, path: str = "/feedback", only_clicks: bool = False) -> None:
         offered = [self._items[arm] for arm in self._rng.choice(len(self._items), CANDIDATES, replace=False)]
         answer = self._connection.recommend({"placement": PLACEMENT, "group": group, "candidates": offered})
+        reward = self._click(int(answer["arm"]))
         # The reward of a page that was not recorded may be refused.
         send = self._connection.call if answer["recorded"] else self._connection.send
-        send("POST", path, {"decision_id": answer["decision_id"], "reward": self._click(int(answer["arm"]))})
+        if reward or not only_clicks:
+            send("POST", path, {"decision_id": answer["decision_id"], "reward": reward})
 
-    def _add_history(self, groups: list[str]) -> None:
-        decisions = [self._past_decision(group) for group in groups]
-        self._connection.call("POST", f"/placements/{PLACEMENT}/history", {"decisions": decisions})
-
-    def _past_decision(self, group: str) -> dict[str, Any]:
-        arm = self._rng.integers(len(self._items))
-        return {"group": group, "candidates": [self._items[arm]], "rewards": [self._click(arm)]}
+    def _history(self, groups: list[str]) -> bytes:
+        arms = self._rng.integers(len(self._items), size=len(groups))
+        decisions = [
+            {"group": group, "candidates": [self._items[arm]], "rewards": [self._click(arm)]}
+            for group, arm in zip(groups, arms, strict=True)
+        ]
+        return encoded({"decisions": decisions})
 
     def _click(self, arm: int) -> int:
         return int(self._rng.random() < self._rates[arm])
 
-    def _await_learning(self) -> None:
-        def nothing_waits() -> bool:
-            return not any(
-                self._connection.group(PLACEMENT, f"busy-{group}")["waiting"] for group in range(BUSY_GROUPS)
-            )
+    def _post_all(self, path: str, bodies: list[bytes]) -> None:
+        def post_share(first: int) -> None:
+            with Connection(self._url, TIMEOUT_SECONDS) as connection:
+                for body in bodies[first::FILLING_CONNECTIONS]:
+                    connection.call("POST", path, body)
 
-        eventually(nothing_waits, 600, poll_seconds=0.25)
+        with ThreadPoolExecutor(FILLING_CONNECTIONS) as pool:
+            list(pool.map(post_share, range(FILLING_CONNECTIONS)))
 
 
-PAIRS = {"pair": Shop.busy_pair, "pair, with wait": Shop.awaited_pair, "pair in a new group": Shop.first_pair}
+PAIRS = {
+    "pair": Shop.pair,
+    "pair, with wait": Shop.awaited_pair,
+    "pair in a new group": Shop.first_pair,
+    "page, only clicks": Shop.page_or_click,
+}
 
 
 def measure(store: str, logged: int, groups: int, pairs: int, runs: int) -> dict[str, tuple[float, float]]:
@@ -116,10 +132,15 @@ def measure(store: str, logged: int, groups: int, pairs: int, runs: int) -> dict
         return costs
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @stores_option
 @runs_option
-@click.option("--logged", type=click.IntRange(1), default=18_000, help="The usual number of logged decisions.")
+@click.option(
+    "--logged",
+    type=click.IntRange(1),
+    default=18_000,
+    help="The usual number of logged decisions, and of waiting ones.",
+)
 @click.option("--groups", type=click.IntRange(1, 9_000), default=5_000, help="The usual number of groups.")
 @click.option("--pairs", type=click.IntRange(1), default=600, help="In each measurement.")
 @click.option("--limit", type=click.FloatRange(0), default=1.2, help="Of the large service's cost over the usual.")
@@ -136,4 +157,4 @@ def main(stores: tuple[str, ...], runs: int, logged: int, groups: int, pairs: in
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 from scipy.stats import theilslopes
 
+from loadtest.options import run_program
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment, deployed
 from loadtest.servers.processes import RedisServer
@@ -169,7 +170,7 @@ def trend(minutes: list[float], sizes: list[float]) -> tuple[list[float], float]
     return peaks, float(theilslopes(peaks, hours).slope)
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.option("--minutes", type=click.FloatRange(0, 1_440, min_open=True), default=60.0)
 @click.option("--rate", type=click.FloatRange(1), default=100.0, help="Decisions a second.")
 @click.option("--scale", type=click.FloatRange(0, 1), default=1.0, help="Of the live groups and registered items.")
@@ -198,4 +199,4 @@ def main(minutes: float, rate: float, scale: float, limit: float, path: Path) ->
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

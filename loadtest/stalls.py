@@ -19,7 +19,7 @@ import click
 import numpy as np
 
 from loadtest.heavy_calls import PARTS, HeavyCall, HeavyCaller
-from loadtest.options import runs_option, stores_option
+from loadtest.options import run_program, runs_option, stores_option
 from loadtest.servers.connection import Connection, RefusedError, encoded
 from loadtest.servers.deployment import deployed
 from loadtest.throughput.probes import schedule
@@ -113,7 +113,7 @@ def row(name: str, pages: Pages) -> str:
     return f"{name:50}{figures}  {pages.failure}".rstrip()
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @stores_option
 @runs_option
@@ -143,4 +143,4 @@ def main(
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)

@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.table import Table
 
 from denband import AsyncClient, Client
-from loadtest.options import runs_option
+from loadtest.options import run_program, runs_option
 from loadtest.servers.processes import RedisServer, Replica, eventually
 
 PLACEMENT = "timings"
@@ -176,7 +176,7 @@ def measure(size: Size, runs: int) -> dict[str, float]:
         return times | {"denband serve, until ready": median_milliseconds(runs, serve)}
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.argument("sizes", nargs=-1, type=click.Choice(list(SIZES)))
 @runs_option
 def main(sizes: tuple[str, ...], runs: int) -> None:
@@ -188,4 +188,4 @@ def main(sizes: tuple[str, ...], runs: int) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_program(main)
