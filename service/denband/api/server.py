@@ -53,7 +53,7 @@ def _run(config: Config, host: str, port: int, workers: int) -> None:
         port=port,
         workers=workers,
         lifespan="on",
-        http="denband.api.protocol:CorkedProtocol",
+        http="httptools",
         ws="none",
         access_log=False,
         proxy_headers=False,
