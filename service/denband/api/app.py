@@ -14,14 +14,13 @@ from denband.api.admission import Admission
 from denband.api.config import Config
 from denband.api.lifecycle import Lifecycle
 from denband.api.metrics.traffic import Traffic
-from denband.api.middleware import OtherRoutesMiddleware
+from denband.api.middleware import DispatchMiddleware
 from denband.api.routes import export, groups, health, items, placements, serving
 from denband.errors import DenbandError
 from denband.serving.warming import warm_up
 
 # A name in a path may hold slashes, so a placement's items come before the placement itself.
 _MODULES = (serving, groups, items, placements, export, health, status)
-_SERVING_ROUTES = {route.path: route for route in serving.router.routes if isinstance(route, serving.ServingRoute)}
 
 log = logging.getLogger("denband")
 
@@ -48,16 +47,14 @@ class App(FastAPI):
             self.router.routes.extend(module.router.routes)
         self.router.default = problems.no_route
         # Middleware that is added later goes outside this, so it sees refusals and can answer CORS preflights.
-        self.add_middleware(OtherRoutesMiddleware)
+        self.add_middleware(DispatchMiddleware)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The framework's layers cost more than ranking does. With no middleware added, a serving route needs none.
-        if len(self.user_middleware) == 1 and scope.get("method") == "POST" and not scope.get("root_path"):
-            route = _SERVING_ROUTES.get(scope["path"])
-            if route is not None:
-                scope["app"] = self
-                await route.handle(scope, receive, send)
-                return
+        if len(self.user_middleware) == 1 and (route := serving.route_for(scope)):
+            scope["app"] = self
+            await route.handle(scope, receive, send)
+            return
         if scope["type"] == "lifespan":
             send = problems.without_traceback(send)
         await super().__call__(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Guards and counts the requests that none of denband's own routes takes."""
+"""The innermost middleware. It hands requests to denband's own routes, and guards and counts all others."""
 
 from time import perf_counter
 
@@ -10,10 +10,11 @@ from starlette.websockets import WebSocketClose
 from denband.api import problems
 from denband.api.access import Role
 from denband.api.metrics.traffic import OTHER_ROUTE
+from denband.api.routes import serving
 from denband.api.routing import STATUS, Route, noting_status
 
 
-class OtherRoutesMiddleware:
+class DispatchMiddleware:
     """Routes, mounts and websockets that users add are the admin's, since nothing is known of what they give out."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -22,6 +23,10 @@ class OtherRoutesMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._next(scope, receive, send)
+            return
+        if route := serving.route_for(scope):
+            scope["route"] = route
+            await route.handle(scope, receive, send)
             return
         routes = _candidates(scope)
         if routes and all(isinstance(route, Route) for route in routes):

@@ -101,6 +101,16 @@ async def shown(service: Serving, body: Body, query: QueryString) -> Receipt:
     return (await service.rewarder.attach(decode(body, Shown).decision_id, None, None)).receipt
 
 
+_ROUTES = {route.path: route for route in router.routes if isinstance(route, ServingRoute)}
+
+
+def route_for(scope: Scope) -> ServingRoute | None:
+    """The serving route that the router would choose, found by one look-up."""
+    if scope.get("method") != "POST":
+        return None
+    return _ROUTES.get(scope["path"].removeprefix(scope.get("root_path", "")))
+
+
 def _attach(service: Service, outcome: Feedback) -> Awaitable[Attached]:
     arm = None if outcome.arm is None else str(outcome.arm)
     return service.rewarder.attach(outcome.decision_id, arm, float(outcome.reward))
