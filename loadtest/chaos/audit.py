@@ -6,12 +6,11 @@ from typing import Any
 
 from denband.models.registry import new_model
 from denband.serving.service import Service
-from denband.serving.state import log
+from denband.serving.state import log, published
 from denband.serving.state.keys import keys_named
-from denband.serving.state.records import VERSION_BYTES
-from denband.serving.train.ensemble import teach
+from denband.serving.state.log import Outcomes
+from denband.serving.train.ensemble import observations
 from denband.store import codec
-from denband.store import operations as op
 from denband.store.interface import Store
 from denband.store.opening import with_store
 from loadtest.chaos.callers import Record
@@ -65,11 +64,12 @@ async def _unequal_ensembles(placement: str, groups: list[str], store: Store) ->
 
 async def equals_undisturbed(service: Service, placement: str, group: str) -> bool:
     """Whether the stored state, and the published serving copy, are bit for bit those of one pass over the log."""
-    keys, settings = keys_named(placement, group), await service.settings(placement)
+    keys, settings = keys_named(placement, group), await service.manager.settings(placement)
     undisturbed = new_model(settings.policy, settings.parameters)
-    async for _, _, entry in log.entries(service.store, keys, 0, 2**62):
-        teach(undisturbed, entry)
-    stored = (await Service(service.store).learner.ensemble(keys)).model
-    ((published,),) = await service.store.read(op.members(keys.scorer))
+    async for record in log.records(service.store, keys, 0, 2**62):
+        if isinstance(record.entry, Outcomes):
+            undisturbed.learn(observations(record.entry))
+    stored = (await Service(service.store).ensembles.current(keys)).model
+    ((scorer,),) = await service.store.read(published.get_scorer(keys))
     expected = codec.encode(undisturbed.state()), codec.encode(undisturbed.scorer().state())
-    return (codec.encode(stored.state()), published[VERSION_BYTES:]) == expected
+    return (codec.encode(stored.state()), scorer[published.VERSION_BYTES :]) == expected

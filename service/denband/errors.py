@@ -14,6 +14,10 @@ class InvalidInputError(DenbandError, ValueError):
         self.cause = cause
 
 
+class NoRoomError(InvalidInputError):
+    """A new placement or group would be one more than the limit."""
+
+
 class NotFoundError(DenbandError):
     """The decision, group or item does not exist."""
 

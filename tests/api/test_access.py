@@ -91,7 +91,9 @@ def test_a_user_id_is_not_stored_logged_exported_or_echoed(replica, http, redis_
     seen += [shop.ask(user=bad).text for bad in (user * 20, [user], {user: 1})]
     keys = layout.keys_named(placement, "default")
     stored = [redis_server.call("ZRANGE", key, 0, -1) for key in keys.sets]
-    stored += [redis_server.call("GET", key) for key in (*keys.values, layout.ticket(placement))]
+    stored += [
+        redis_server.call("GET", key) for key in (*keys.values, layout.own_id_key(layout.own_id_digest(placement)))
+    ]
     assert placement in seen[1]
     assert user not in f"{seen} {stored} {replica.log.read_text()}"
 

@@ -42,7 +42,7 @@ async def backup_of(store):
 
 async def test_everything_moves_between_the_stores_and_carries_on(store, target):
     old = Worker(store)
-    await old.configure(PLACEMENT, {"epsilon": 0.25})
+    await old.manager.configure(PLACEMENT, {"epsilon": 0.25})
     await old.catalogue.register(PLACEMENT, [Candidate("boots", Raw(b'{"price": 3}'))])
     await old.teach([0, 1] * 200)
     await old.teach([1], decision_id="learned")
@@ -50,14 +50,17 @@ async def test_everything_moves_between_the_stores_and_carries_on(store, target)
     await old.reward(answered, 1)
     await old.reward("early", 1)
     contents = await restore(target, await backup_of(store), replace=False)
-    assert (contents.placements, contents.groups, contents.items, contents.tickets) == (1, 1, 1, 3)
+    assert (contents.placements, contents.groups, contents.items, contents.own_ids) == (1, 1, 1, 3)
 
     new = Worker(target)
     assert await new.inspector.group(PLACEMENT, "default") == await old.inspector.group(PLACEMENT, "default")
-    assert (await new.settings(PLACEMENT)).epsilon == 0.25
+    assert (await new.manager.settings(PLACEMENT)).epsilon == 0.25
     assert await new.catalogue.look_up(PLACEMENT, "boots") == {"price": 3}
     for decision_id in ("own", "early"):
-        lifetimes = [(await each.read(op.lifetime(layout.ticket(decision_id))))[0] for each in (store, target)]
+        lifetimes = [
+            (await each.read(op.lifetime(layout.own_id_key(layout.own_id_digest(decision_id)))))[0]
+            for each in (store, target)
+        ]
         assert lifetimes[1] == pytest.approx(lifetimes[0], abs=10_000)
     assert await new.recommend(decision_id="own") == own
     await new.recommend(decision_id="early")
@@ -78,7 +81,7 @@ async def test_rewards_learned_during_the_backup_are_there_once(store, target, s
     await restore(target, await backup_of(once_before(store, *step, worker.learn)), replace=False)
     group = await Worker(target).learn()
     assert (group.decisions, group.learned, group.waiting) == (41, 41, 0)
-    assert await target.read(op.count(KEYS.answers)) == [0]
+    assert await target.read(op.count(KEYS.feedback)) == [0]
 
 
 async def test_replacing_must_be_asked_for_and_live_workers_follow_it(store):
@@ -123,7 +126,7 @@ async def test_a_damaged_or_newer_file_is_refused_before_anything_changes(store)
 async def test_a_damaged_group_is_named_and_the_others_are_copied(store, target):
     for group in ("default", "sound"):
         await Worker(store).teach([1], group)
-    await store.run([op.put(KEYS.ledger, b"text")])
+    await store.run([op.put(KEYS.progress, b"text")])
     contents = await restore(target, await backup_of(store), replace=False)
     assert (contents.groups, contents.left_out) == (1, [KEYS.id.hex()])
     assert (await Worker(target).learn("sound")).learned == 1

@@ -2,7 +2,7 @@ import pytest
 
 from denband.errors import UnreadableStateError
 from denband.serving.state.keys import keys_named
-from denband.serving.train.ensemble import Checkpoint
+from denband.serving.state.published import Checkpoint
 from denband.store import codec
 from denband.store import operations as op
 from tests.support.inprocess import KEYS, PLACEMENT, Worker
@@ -14,7 +14,7 @@ REWARDS = [0, 1] * 300
 async def taught(store):
     """A group with a checkpoint, a log beyond it and waiting decisions, beside a group that shares its partition."""
     worker = Worker(store)
-    await worker.configure(PLACEMENT, {"policy": "linucb"})
+    await worker.manager.configure(PLACEMENT, {"policy": "linucb"})
     await worker.teach(REWARDS)
     await worker.teach([1, 0])
     await worker.answer([1, 0])
@@ -43,7 +43,7 @@ async def damage(store, part):
 
 
 @pytest.mark.parametrize(
-    ("part", "learned"), [("checkpoint", 604), ("ledger", 604), ("birth", 604), ("decisions", 603), ("log", 602)]
+    ("part", "learned"), [("checkpoint", 604), ("progress", 604), ("header", 604), ("decisions", 603), ("log", 602)]
 )
 async def test_a_damaged_group_stops_alone_says_why_and_can_be_repaired(store, taught, part, learned, caplog):
     read, damaged = await damage(store, part)
@@ -61,7 +61,7 @@ async def test_a_damaged_group_stops_alone_says_why_and_can_be_repaired(store, t
     assert (await worker.teach([1], neighbour())).learned == 1
     assert await store.read(read) == [damaged]
 
-    assert sum((await worker.repair(PLACEMENT, "default")).discarded.values()) == 1
+    assert sum((await worker.manager.repair(PLACEMENT, "default")).discarded.values()) == 1
     group = await Worker(store).learn()
     assert (group.damage, group.learned, group.waiting) == (None, learned, 0)
     assert (await Worker(store).teach([1])).learned == learned + 1
@@ -89,7 +89,7 @@ async def test_a_newer_format_is_not_repaired_away_and_learning_resumes_once_it_
     (stored,) = await store.read(op.get(KEYS.checkpoint))
     await store.run([op.put(KEYS.checkpoint, stored[:2] + bytes([codec.FORMAT_VERSION + 1]) + stored[3:])])
     worker = Worker(store)
-    for attempt in (worker.learn(), worker.repair(PLACEMENT, "default")):
+    for attempt in (worker.learn(), worker.manager.repair(PLACEMENT, "default")):
         with pytest.raises(UnreadableStateError, match=f"format version {codec.FORMAT_VERSION + 1}"):
             await attempt
     await store.run([op.put(KEYS.checkpoint, stored)])
@@ -97,14 +97,14 @@ async def test_a_newer_format_is_not_repaired_away_and_learning_resumes_once_it_
     assert (await worker.teach([1])).learned == 605
 
 
-@pytest.mark.parametrize("part", ["birth", "ledger"])
+@pytest.mark.parametrize("part", ["header", "progress"])
 async def test_a_group_that_lost_a_key_is_not_started_anew_over_its_state(store, taught, part):
     await store.run([op.delete(getattr(KEYS, part))])
     worker = Worker(store)
     with pytest.raises(UnreadableStateError):
         await worker.learn()
     assert not (await worker.recommend()).recorded
-    assert (await worker.repair(PLACEMENT, "default")).discarded == {part: 1}
+    assert (await worker.manager.repair(PLACEMENT, "default")).discarded == {part: 1}
     assert (await worker.learn()).learned == 604
 
 
@@ -113,12 +113,12 @@ async def test_a_log_overwritten_with_text_takes_no_waiting_reward_with_it(store
     await store.run([op.put(KEYS.log, b"text")])
     with pytest.raises(UnreadableStateError):
         await taught.learn()
-    assert await store.read(op.count(KEYS.answers)) == [2]
-    await taught.repair(PLACEMENT, "default")
+    assert await store.read(op.count(KEYS.feedback)) == [2]
+    await taught.manager.repair(PLACEMENT, "default")
     checkpoint = codec.decode((await store.read(op.get(KEYS.checkpoint)))[0], Checkpoint)
     assert (await taught.learn()).learned == checkpoint.summary.learned + 2
 
 
 async def test_repairing_a_sound_group_discards_nothing(taught):
-    assert (await taught.repair(PLACEMENT, "default")).discarded == {}
+    assert (await taught.manager.repair(PLACEMENT, "default")).discarded == {}
     assert (await taught.learn()).learned == 604

@@ -87,8 +87,8 @@ def test_it_recovers_from_a_flush(service, placement, command):
 async def test_a_removal_lets_no_other_write_into_a_full_redis(own_redis, tmp_path):
     async with aclosing(open_store(own_redis.url, tmp_path, 5)) as store:
         with full(own_redis):
-            making_room = store.run([op.delete(KEYS.log), op.put(KEYS.ledger, b"x")])
-            outcomes = await asyncio.gather(making_room, store.run([op.put(KEYS.birth, b"x")]), return_exceptions=True)
+            making_room = store.run([op.delete(KEYS.log), op.put(KEYS.progress, b"x")])
+            outcomes = await asyncio.gather(making_room, store.run([op.put(KEYS.header, b"x")]), return_exceptions=True)
         assert outcomes[0] == []
         assert "OOM" in str(outcomes[1])
 
@@ -166,5 +166,5 @@ async def test_rewards_behind_a_hung_redis_are_shed_and_leave_room_for_pages(own
 
 async def test_a_queue_for_the_store_has_a_limit(store, monkeypatch):
     monkeypatch.setattr("denband.store.batcher.MOST_QUEUED", 3)
-    outcomes = await asyncio.gather(*(store.read(op.get(KEYS.birth)) for _ in range(5)), return_exceptions=True)
+    outcomes = await asyncio.gather(*(store.read(op.get(KEYS.header)) for _ in range(5)), return_exceptions=True)
     assert [isinstance(outcome, UnavailableError) for outcome in outcomes] == [False] * 3 + [True] * 2

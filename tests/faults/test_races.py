@@ -35,7 +35,7 @@ async def assert_learned(worker, rewards, waiting=0):
     assert await equals_undisturbed(worker, PLACEMENT, "default")
 
 
-@pytest.mark.parametrize("step", [(op.PUT, KEYS.ledger), (op.ADD, KEYS.scorer)], ids=["settling", "publishing"])
+@pytest.mark.parametrize("step", [(op.PUT, KEYS.progress), (op.ADD, KEYS.scorer)], ids=["settling", "publishing"])
 async def test_a_learner_that_stops_in_mid_batch_is_overtaken_and_changes_nothing(store, step):
     other = Worker(store)
     await other.answer([1, 2])
@@ -66,15 +66,15 @@ async def test_what_a_failover_lost_is_not_published(store):
 
 
 async def test_a_change_of_policy_that_a_failover_lost_is_neither_served_nor_continued(store, monkeypatch):
-    monkeypatch.setattr("denband.serving.state.groups.FRESH_SECONDS", 0)
+    monkeypatch.setattr("denband.serving.groups.FRESH_SECONDS", 0)
     worker = Worker(store)
     await worker.teach([1, 2])
     before = {each.id: each.score for each in (await worker.recommend(deferred=True)).ranking}
     go_back = await snapshot(store)
     registry = [layout.REGISTRY, layout.REGISTRY_STAMP]
     settings = await store.read(*map(op.get, registry))
-    await worker.configure(PLACEMENT, {"policy": "denband-lcb"})
-    await worker.learner.switch(KEYS)
+    await worker.manager.configure(PLACEMENT, {"policy": "denband-lcb"})
+    await worker.switcher.switch(KEYS)
     await go_back()
     await store.run(list(map(op.put, registry, settings)))
     await worker.placements.sync()
@@ -85,7 +85,7 @@ async def test_a_change_of_policy_that_a_failover_lost_is_neither_served_nor_con
 
 async def test_a_worker_that_has_not_read_the_settings_ends_no_window(store, monkeypatch):
     worker = Worker(store)
-    await worker.configure(PLACEMENT, {"reward_window_seconds": 86_400})
+    await worker.manager.configure(PLACEMENT, {"reward_window_seconds": 86_400})
     with monkeypatch.context() as earlier:
         earlier.setattr("time.time_ns", lambda: int((time.time() - 3_600) * 1e9))
         decision = await worker.recommend(decision_id="mine")
@@ -97,8 +97,8 @@ async def test_a_worker_that_has_not_heard_of_a_new_policy_still_gets_its_reward
     behind, ahead = Worker(store), Worker(store)
     await behind.teach([1, 2])
     await ahead.learn()
-    await ahead.configure(PLACEMENT, {"policy": "denband-lcb"})
-    await ahead.learner.switch(KEYS)
+    await ahead.manager.configure(PLACEMENT, {"policy": "denband-lcb"})
+    await ahead.switcher.switch(KEYS)
     group = await behind.teach([3])
     assert (group.policy, group.learned, group.waiting) == ("denband-lcb", 3, 0)
 
@@ -117,7 +117,7 @@ async def test_a_held_reward_survives_a_first_try_whose_group_was_then_forgotten
     worker = Worker(once_before(store, op.ADD, KEYS.decisions, fail))
     assert await worker.reward("mine", 3) == "held"
     assert not (await worker.recommend(decision_id="mine")).recorded
-    await worker.forget(PLACEMENT, "default")
+    await worker.manager.forget_group(PLACEMENT, "default")
     assert (await worker.recommend(decision_id="mine")).recorded
     await assert_learned(worker, [3])
 
@@ -127,12 +127,12 @@ async def test_a_confirmation_during_settling_leaves_nothing_behind(store, defer
     other = Worker(store)
     decision = await other.recommend(deferred=deferred)
     await other.reward(decision, 1)
-    await Worker(once_before(store, op.PUT, KEYS.ledger, lambda: other.reward(decision, None))).learn()
-    assert await store.read(op.count(KEYS.answers), op.count(KEYS.decisions)) == [0, 0]
+    await Worker(once_before(store, op.PUT, KEYS.progress, lambda: other.reward(decision, None))).learn()
+    assert await store.read(op.count(KEYS.feedback), op.count(KEYS.decisions)) == [0, 0]
 
 
 async def test_a_list_of_rewards_that_fails_midway_can_be_sent_again(store):
-    worker = Worker(once_before(store, op.PUT, layout.ticket("early"), fail))
+    worker = Worker(once_before(store, op.PUT, layout.own_id_key(layout.own_id_digest("early")), fail))
     ids = [(await worker.recommend()).decision_id, "early", (await worker.recommend()).decision_id]
     body = json.encode([{"decision_id": each, "reward": index} for index, each in enumerate(ids + ids)])
     with pytest.raises(UnavailableError):

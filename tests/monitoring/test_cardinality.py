@@ -3,7 +3,7 @@ from random import Random
 from msgspec import structs
 
 from denband.api.metrics.cardinality import OTHERS, updated_series
-from denband.serving.state.records import Summary
+from denband.serving.state.summaries import Summary
 
 MOST = 5
 

@@ -12,7 +12,7 @@ from denband.policies.policy import Expert
 from denband.selection.evidence import Evidence, Slot
 from denband.serving.service import Service
 from denband.serving.state.keys import keys_named
-from denband.serving.state.records import Summary
+from denband.serving.state.summaries import Summary
 from denband.store import codec
 from denband.store.operations import add, put
 from loadtest.servers.processes import eventually_async

@@ -6,9 +6,10 @@ from random import Random
 import pytest
 
 from denband.serving.state import keys as layout
-from denband.serving.state.placements import Settings
-from denband.serving.state.records import SHOWN, Decision, Ledger, answer_member
-from denband.serving.train.joining import Pace, join
+from denband.serving.state.groups import Progress
+from denband.serving.state.waiting import SHOWN, Decision, feedback_member
+from denband.serving.train.joining import Join, ReadAhead
+from denband.serving.windows import Window
 from denband.store import codec
 from denband.store import operations as op
 
@@ -20,28 +21,30 @@ class Caller:
     """Decisions are dated 100 seconds apart from long ago, so a window's length says which have run out."""
 
     def __init__(self, store):
-        self.store, self.pace, self.start = store, Pace(), time.time() - LONG_AGO
+        self.store, self.read_ahead, self.start = store, ReadAhead(), time.time() - LONG_AGO
         self.made, self.learned = 0, []
 
     def key(self, number):
         return int((self.start + 100 * number) * 1e6).to_bytes(7) + number.to_bytes(5)
 
     async def decide(self, slots=1, deferred=False):
-        decision = Decision([str(slot) for slot in range(slots)], [b""] * slots, [1.0] * slots, "live", deferred)
+        decision = Decision([str(slot) for slot in range(slots)], [None] * slots, None, [1.0] * slots, "live", deferred)
         await self.store.run([op.add(KEYS.decisions, [self.key(self.made) + codec.encode(decision)])])
         self.made += 1
         return self.made - 1
 
     async def answer(self, number, reward, slot=0):
-        await self.store.run([op.add(KEYS.answers, [answer_member(self.key(number), slot, reward)])])
+        await self.store.run([op.add(KEYS.feedback, [feedback_member(self.key(number), slot, reward)])])
 
     async def settle(self, expired=0):
         """Settle all that can be, with the first `expired` decisions out of time."""
-        settings = Settings(reward_window_seconds=time.time() - self.start - 100 * expired + 50)
+        window = Window(time.time() - self.start - 100 * expired + 50)
         while True:
-            joined = await join(self.store, KEYS, settings, self.pace)
+            joined = await Join(self.store, KEYS, self.read_ahead, window, 0.0).run()
             self.learned += [
-                (int.from_bytes(each.key[7:]), each.rewards) for *_, entry in joined.entries for each in entry.settled
+                (int.from_bytes(each.key[7:]), each.rewards)
+                for record in joined.records
+                for each in record.entry.settled
             ]
             if joined.due != 0:
                 return [number for number, _ in self.learned]
@@ -49,7 +52,7 @@ class Caller:
 
 @pytest.fixture
 async def caller(store):
-    await store.run([op.put(KEYS.ledger, codec.encode(Ledger(b"birth")))])
+    await store.run([op.put(KEYS.progress, codec.encode(Progress(b"created")))])
     return Caller(store)
 
 
@@ -79,13 +82,13 @@ async def test_clicks_do_not_run_ahead_of_zeros_that_are_reported_later(caller):
     assert len(caller.learned) > 950
 
 
-async def test_strays_are_passed_over_and_learned_when_they_are_answered(caller):
-    strays = set(range(0, 1_000, 10))
+async def test_stragglers_are_passed_over_and_learned_when_they_are_answered(caller):
+    stragglers = set(range(0, 1_000, 10))
     for turn in range(1_000):
         await caller.decide()
-        if turn not in strays:
+        if turn not in stragglers:
             await caller.answer(turn, turn % 3)
-    assert set(await caller.settle()) == set(range(1_000)) - strays
+    assert set(await caller.settle()) == set(range(1_000)) - stragglers
     await caller.answer(900, 5)
     await caller.settle()
     assert caller.learned[-1] == (900, [5])
@@ -121,8 +124,8 @@ async def test_whatever_the_caller_does_each_answer_is_learned_once(caller, seed
             await caller.answer(*answer)
         if rng.random() < 0.05:
             expired = max(expired, turn - rng.randint(91, 200))
-            caller.pace = rng.choice([caller.pace, Pace()])
+            caller.read_ahead = rng.choice([caller.read_ahead, ReadAhead()])
             await caller.settle(expired)
     await caller.settle(expired=400)
     assert sorted(caller.learned) == sorted(expected.items())
-    assert await caller.store.read(op.count(KEYS.decisions), op.count(KEYS.answers)) == [0, 0]
+    assert await caller.store.read(op.count(KEYS.decisions), op.count(KEYS.feedback)) == [0, 0]

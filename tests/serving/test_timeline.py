@@ -1,7 +1,7 @@
 from random import Random
 
+from denband.serving import timeline
 from denband.serving.state.keys import PARTITIONS
-from denband.serving.train import timeline
 from denband.serving.train.membership import owners
 
 

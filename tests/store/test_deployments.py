@@ -50,7 +50,7 @@ async def test_a_transaction_that_empties_a_key_is_whole_while_its_slot_is_leavi
 
 async def test_groups_spread_over_the_shards_and_learn_while_they_move(cluster):
     groups = [f"group-{n}" for n in range(30)]
-    slots = [key_slot(layout.keys_named(PLACEMENT, group).birth) for group in groups]
+    slots = [key_slot(layout.keys_named(PLACEMENT, group).header) for group in groups]
     assert {cluster.owner(slot) for slot in slots} == set(cluster.nodes)
     addresses = ",".join(f"127.0.0.1:{port}" for port in (free_port(), cluster.nodes[1].port))
     async with opened(f"redis+cluster://{addresses}") as store:
@@ -70,18 +70,18 @@ async def test_a_cluster_that_was_down_at_the_start_is_recognised(tmp_path):
             with pytest.raises(UnavailableError):
                 await store.read(op.get(KEY))
             cluster.nodes[0].start()
-            await until_available(lambda: asyncio.gather(*(store.read(op.count(key)) for key in layout.AGENDAS)))
+            await until_available(lambda: asyncio.gather(*(store.read(op.count(key)) for key in layout.SCHEDULES)))
 
 
 async def assert_a_failover_keeps_what_was_accepted(url, fail):
     async with opened(url + "?wait_replicas=1") as waiting, opened(url) as plain:
-        await plain.read(op.get(KEYS.birth))
+        await plain.read(op.get(KEYS.header))
         worker = Worker(waiting)
         await until_available(lambda: worker.configure(PLACEMENT, {"policy": "linucb"}))
         await worker.answer([1] * 50)
         fail()
         assert (await until_available(worker.learn)).learned == 50
-        await until_available(lambda: plain.read(op.get(KEYS.birth)))
+        await until_available(lambda: plain.read(op.get(KEYS.header)))
         assert (await Worker(plain).teach([1])).learned == 51
         for name, promise in inspect.getmembers(contract, inspect.iscoroutinefunction):
             if name.startswith("test_"):
@@ -102,7 +102,7 @@ async def test_a_sentinel_failover_keeps_what_was_accepted(tmp_path):
 
 async def test_a_cluster_failover_keeps_what_was_accepted(tmp_path):
     with topologies.cluster(tmp_path, replicas=True, node_timeout=2_000) as cluster:
-        primary = cluster.owner(key_slot(KEYS.birth))
+        primary = cluster.owner(key_slot(KEYS.header))
         await assert_a_failover_keeps_what_was_accepted(primary.url, primary.stop)
 
 

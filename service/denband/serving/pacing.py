@@ -12,14 +12,25 @@ TURN_SECONDS = 0.002
 AT_ONCE = 200
 
 
+class Turn:
+    """One job's turn on the event loop."""
+
+    def __init__(self) -> None:
+        self._ends = time.monotonic() + TURN_SECONDS
+
+    async def give_way(self) -> None:
+        """Let other work run, if the turn is over."""
+        if time.monotonic() > self._ends:
+            await asyncio.sleep(0)
+            self._ends = time.monotonic() + TURN_SECONDS
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     """The items, with a turn for other work every few milliseconds."""
-    turn_ends = time.monotonic() + TURN_SECONDS
+    turn = Turn()
     for item in items:
         yield item
-        if time.monotonic() > turn_ends:
-            await asyncio.sleep(0)
-            turn_ends = time.monotonic() + TURN_SECONDS
+        await turn.give_way()
 
 
 def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

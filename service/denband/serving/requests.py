@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 
 from denband import limits
+from denband.errors import InvalidInputError
 from denband.features.offer import Candidate
 from denband.selection.logged import Logged
 
@@ -63,3 +64,23 @@ class PastDecision(Struct, forbid_unknown_fields=True):
 
 class History(Struct, forbid_unknown_fields=True):
     decisions: Annotated[list[PastDecision], Meta(max_length=limits.BATCH)]
+    batch_id: Annotated[Name, Meta(description="Tells this call from another with the same decisions.")] | None = None
+
+
+def check_list_length(learned: int | None, offered: int | None) -> None:
+    """A group learns from plain lists of one length."""
+    if learned is not None and offered not in (None, learned):
+        raise InvalidInputError(
+            "candidates[].features",
+            f"has {offered} numbers, but this group has learned from lists of {learned}. To start anew, use"
+            " another placement or group, or forget this one with DELETE /groups/{group}",
+        )
+
+
+def slot_of(arm: str | None, arms: list[str]) -> int:
+    """The slot that a reward is for."""
+    if arm is None and len(arms) > 1:
+        raise InvalidInputError("arm", f"is needed, because the decision filled {len(arms)} slots")
+    if arm is not None and arm not in arms:
+        raise InvalidInputError("arm", f"{arm!r} was not shown in this decision")
+    return 0 if arm is None else arms.index(arm)

@@ -12,8 +12,9 @@ import numpy as np
 from msgspec import msgpack
 
 from denband.errors import UnreadableStateError
+from denband.store.upgrades import Layout, upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARRAY = 1
 
 _HEADER = Struct(">2sBI")
@@ -31,7 +32,8 @@ def encode(record: object) -> bytes:
     return _HEADER.pack(_MAGIC, FORMAT_VERSION, crc32(body)) + body
 
 
-def decode(stored: bytes, kind: type[T]) -> T:
+def check(stored: bytes) -> int:
+    """The format version of a record that is whole, and that this denband can read."""
     if len(stored) < _HEADER.size or not stored.startswith(_MAGIC):
         raise UnreadableStateError("stored state is damaged: it is not a denband record")
     _, version, checksum = _HEADER.unpack_from(stored)
@@ -39,10 +41,18 @@ def decode(stored: bytes, kind: type[T]) -> T:
         raise NewerFormatError(
             f"stored state has format version {version}, and this denband reads up to version {FORMAT_VERSION}: upgrade"
         )
-    body = stored[_HEADER.size :]
-    if crc32(body) != checksum:
+    if version < 1 or crc32(stored[_HEADER.size :]) != checksum:
         raise UnreadableStateError("stored state is damaged: its checksum does not match")
+    return int(version)
+
+
+def decode(stored: bytes, kind: type[T], layout: Layout | None = None) -> T:
+    """`layout` names the upgrades that an older record of this kind needs."""
+    version, body = check(stored), stored[_HEADER.size :]
     try:
+        if layout and version < FORMAT_VERSION:
+            with rebuilding():
+                body = upgraded(body, layout, version)
         record: T = _decoder(kind).decode(body)  # type: ignore[arg-type]
     except msgspec.DecodeError as error:
         raise UnreadableStateError(f"stored state is damaged: {error}") from error

@@ -13,7 +13,7 @@ from msgspec import structs
 from denband.errors import UnavailableError
 from denband.serving.service import Service
 from denband.serving.state.metrics import PlacementSeries, SeriesByPlacement, Sums, read_series, replace_series
-from denband.serving.state.records import Summary
+from denband.serving.state.summaries import Summary
 
 MOST_LABELLED = 1_000
 # The label of the pooled groups. A group that really has this name is always among them.

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Summa
 
 from denband.api.metrics.cardinality import OTHERS, GroupsByPlacement
 from denband.serving.state.metrics import PlacementSeries, SeriesByPlacement
-from denband.serving.state.records import Summary
+from denband.serving.state.summaries import Summary
 
 RECENT_SECONDS = 900
 

@@ -14,8 +14,8 @@ from denband.api.routes.common import (
     answer,
     resource_router,
 )
-from denband.serving.admin.inspecting import GroupList, GroupView
 from denband.serving.admin.repairing import Repaired
+from denband.serving.admin.views import GroupList, GroupView
 from denband.serving.requests import DEFAULT_NAME
 
 router = resource_router("groups")
@@ -35,7 +35,7 @@ async def list_groups(
 @router.post("/groups/{group:text}/repair", **described(Repaired))
 async def repair_group(service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME) -> Response:
     """Discard a damaged group's unreadable records, and rebuild it from the rest. A sound group is left as it is."""
-    return answer(await service.repair(placement, group))
+    return answer(await service.manager.repair(placement, group))
 
 
 @router.get("/groups/{group:text}", **described(GroupView))
@@ -49,5 +49,5 @@ async def get_group(
 @router.delete("/groups/{group:text}", **described(status=204))
 async def forget_group(service: Serving, group: NameInPath, placement: NameInQuery = DEFAULT_NAME) -> Response:
     """Forget all that a group has learned, and its waiting decisions."""
-    await service.forget(placement, group)
+    await service.manager.forget_group(placement, group)
     return Response(status_code=204)

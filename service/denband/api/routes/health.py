@@ -28,10 +28,10 @@ async def liveness() -> Response:
 
 @router.get("/readyz", **described(Status))
 async def readiness(service: Serving) -> Response:
-    """Ready once the settings have been read. A store that fails later leaves it ready, but `degraded`."""
+    """Ready once the settings have been read. A store that fails or fills later leaves it ready, but `degraded`."""
     if not service.placements.synced:
         raise UnavailableError("the store has not been reached yet")
-    return answer(Status("ok" if service.store_reachable else "degraded"))
+    return answer(Status("degraded" if service.heartbeat.trouble else "ok"))
 
 
 @router.get("/metrics", response_class=Response, **described(other={200: {"content": {"text/plain": {}}}}))

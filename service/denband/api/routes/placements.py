@@ -12,13 +12,13 @@ from denband.api.routes.common import (
     Body,
     NameInPath,
     Serving,
-    Stored,
     answer,
     resource_router,
 )
 from denband.evaluation.report import PlacementReport
 from denband.serving.decoding import invalid_input
 from denband.serving.requests import History
+from denband.serving.rewards.history import Imported
 from denband.serving.state.placements import Settings
 
 router = resource_router("placements")
@@ -40,21 +40,21 @@ async def get_report(service: Serving, name: NameInPath, groups: bool = True) ->
 @router.post(
     "/placements/{name:text}/history",
     **described(
-        Stored,
+        Imported,
         body=History,
         status=202,
         examples={"A click": {"decisions": [{"candidates": LISTS_EXAMPLE[:1], "rewards": [1]}]}},
     ),
 )
 async def add_history(service: Serving, name: NameInPath, body: Body) -> Response:
-    """Warm-start from past decisions and their rewards. They are learned in order, and stay out of the report."""
-    return answer(Stored(await service.historian.add(name, decode(body, History).decisions)), 202)
+    """Warm-start from past decisions and their rewards. They are learned once, and stay out of the report."""
+    return answer(await service.importer.add(name, decode(body, History)), 202)
 
 
 @router.get("/placements/{name:text}", **described(Settings))
 async def get_settings(service: Serving, name: NameInPath) -> Response:
     """A placement's settings; the defaults if it has not been used."""
-    return answer(await service.settings(name))
+    return answer(await service.manager.settings(name))
 
 
 @router.patch(
@@ -64,6 +64,13 @@ async def get_settings(service: Serving, name: NameInPath) -> Response:
 async def change_settings(service: Serving, name: NameInPath, body: Body) -> Response:
     """Change the settings that are named. The others stay."""
     try:
-        return answer(await service.configure(name, decode(body, dict[str, Any])))
+        return answer(await service.manager.configure(name, decode(body, dict[str, Any])))
     except msgspec.ValidationError as error:
         raise invalid_input(error) from None
+
+
+@router.delete("/placements/{name:text}", **described(status=204))
+async def forget_placement(service: Serving, name: NameInPath) -> Response:
+    """Forget a placement and all that it holds: settings, items, groups and decisions."""
+    await service.manager.forget_placement(name)
+    return Response(status_code=204)

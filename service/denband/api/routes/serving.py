@@ -90,7 +90,7 @@ async def feedback(service: Serving, body: Body, query: QueryString) -> Receipt 
     if not body.startswith(b"{") and body.lstrip().startswith(b"["):
         return await _feedback_list(service, decode(body, list[Raw]), wait)
     attached = await _attach(service, decode(body, Feedback))
-    return (await service.rewarder.learned([attached]))[0] if wait else attached.receipt
+    return (await service.confirmer.learned([attached]))[0] if wait else attached.receipt
 
 
 @router.post("/shown", **described(Receipt, body=Shown, status=202, examples={"Seen": {"decision_id": "example-1"}}))
@@ -138,7 +138,7 @@ async def _feedback_list(service: Service, items: list[Raw], wait: bool) -> list
             return Attached(Receipt("rejected", problem.detail, problem.status))
 
     attached = await asyncio.gather(*map(attach, items))
-    return await service.rewarder.learned(attached) if wait else [each.receipt for each in attached]
+    return await service.confirmer.learned(attached) if wait else [each.receipt for each in attached]
 
 
 def _wait_asked(query: bytes, *, allowed: bool) -> bool:

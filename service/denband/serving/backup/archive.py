@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from denband.errors import UnreadableStateError
 from denband.serving.state.placements import Registry
@@ -15,12 +15,13 @@ _LENGTH_BYTES = 4
 
 
 class Record(Struct, array_like=True, tag=True):
-    pass
+    """A record is stored under its class's name, unless it has another tag."""
 
 
-class TicketRecord(Record):
+class OwnIdRecord(Record, tag="TicketRecord"):
     key: bytes
     value: bytes
+    # When held feedback is dropped. A claim lasts as long as its decision's window.
     expires: float
 
 
@@ -56,13 +57,13 @@ class Contents(Struct):
     placements: int = 0
     items: int = 0
     groups: int = 0
-    tickets: int = 0
+    own_ids: int = field(default=0, name="tickets")
     # Groups that were too damaged to copy, by id.
     left_out: list[str] = []
 
     def __str__(self) -> str:
         counts = f"{self.placements:,} placement(s), {self.groups:,} group(s), {self.items:,} item(s)"
-        return f"{counts} and {self.tickets:,} of callers' own ids"
+        return f"{counts} and {self.own_ids:,} of callers' own ids"
 
 
 class End(Record):
@@ -72,7 +73,7 @@ class End(Record):
     position: int
 
 
-AnyRecord = TicketRecord | ItemsRecord | GroupStart | GroupMembers | GroupSettled | GroupEnd | End
+AnyRecord = OwnIdRecord | ItemsRecord | GroupStart | GroupMembers | GroupSettled | GroupEnd | End
 
 
 def write(file: BinaryIO, record: Record) -> None:

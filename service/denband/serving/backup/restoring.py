@@ -4,7 +4,8 @@ import asyncio
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from typing import BinaryIO, cast
 
 from msgspec import structs
@@ -12,100 +13,137 @@ from msgspec import structs
 from denband.errors import InvalidInputError, UnreadableStateError
 from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
+from denband.serving.migration import migrated_values
 from denband.serving.service import PROPAGATION_SECONDS
-from denband.serving.state import keys as layout
-from denband.serving.state.groups import erasing, group_ids
-from denband.serving.state.keys import GroupKeys
-from denband.serving.state.placements import Placements, Registry
-from denband.serving.state.records import KEY_BYTES, Birth
-from denband.serving.state.tickets import FILED, Ticket
+from denband.serving.state import Transaction, groups, items, outages, own_ids, schedule, summaries, waiting
+from denband.serving.state.groups import HEADER, Header
+from denband.serving.state.keys import GroupKeys, group_keys
+from denband.serving.state.placements import Registry, put_registry, read_registry
+from denband.serving.state.waiting import KEY_BYTES
 from denband.store import codec
-from denband.store import operations as op
 from denband.store.interface import Store
 from denband.store.paging import pages
 
-TICKETS_AT_ONCE = 500
+OWN_IDS_AT_ONCE = 500
 # While a group has this, workers neither record for it nor create it.
-_ARRIVING = codec.encode(Birth(b"", None, damage="it is being restored"))
+_ARRIVING = Header(b"", None, damage="it is being restored")
 
 
 async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
+    # Reading to the end checks the whole file.
     end = cast("archive.End", deque(archive.read(file), maxlen=1)[0])
     present = await _placements_present(store, replace)
     if present and not replace:
         cause = f"is needed, because the store already has {len(present):,} placement(s). It deletes all that they hold"
         raise InvalidInputError("--replace", cause)
 
-    for placement in {*present, *end.registry.placements}:
-        await store.run([op.delete(layout.items(placement))])
-    for record in archive.read(file):
-        if isinstance(record, archive.ItemsRecord):
-            await store.run([op.add(layout.items(record.placement), record.members)])
-    await store.run([op.delete(layout.ITEM_CHANGES)])
-    await Placements(store).replace(end.registry)
-    # From here on every worker signs with the restored salt, and creates groups under the restored settings.
-    await asyncio.sleep(PROPAGATION_SECONDS)
-
-    async for page in store.scan(layout.TICKETS):
-        await asyncio.gather(*(store.run([op.delete(key)]) for key in page))
-    async for group in group_ids(store):
-        await store.run(erasing(layout.group_keys(group)))
-    records = archive.read(file)
-    for record in records:
-        if isinstance(record, archive.GroupStart):
-            await _group(store, layout.group_keys(record.group), records)
-    await _tickets(store, archive.read(file))
-    # One durable write in each partition makes all before it durable, at a fraction of the cost of one for each group.
-    await asyncio.gather(
-        *(store.run([op.put(prefix + b"restored", b"1", 60)], durable=True) for prefix in layout.PREFIXES)
-    )
+    async with _holding_windows_open(store):
+        await _restore_placements(store, present, end.registry, archive.read(file))
+        # From here on every worker signs with the restored salt, and creates groups under the restored settings.
+        await asyncio.sleep(PROPAGATION_SECONDS)
+        await own_ids.erase_all(store)
+        async for chunk in summaries.groups(store):
+            await asyncio.gather(*(store.run(groups.erase(keys)) for keys in chunk))
+        records = archive.read(file)
+        for record in records:
+            if isinstance(record, archive.GroupStart):
+                await _restore_group(store, group_keys(record.group), end.registry, records)
+        await _restore_own_ids(store, archive.read(file))
+    # This makes all of it durable, at a fraction of the cost of a durable write for each group.
+    await outages.probe(store)
     return end.contents
 
 
 async def _placements_present(store: Store, replace: bool) -> list[bytes]:
     try:
-        (stored,) = await store.read(op.get(layout.REGISTRY))
-        return list(codec.decode(stored, Registry).placements) if stored else []
+        _, registry = await read_registry(store)
     except UnreadableStateError:
         if not replace:
             raise
         return []
+    return list(registry.placements) if registry else []
 
 
-async def _group(store: Store, keys: GroupKeys, records: Iterator[archive.AnyRecord]) -> None:
-    await store.run([*erasing(keys), op.put(keys.birth, _ARRIVING)])
+@asynccontextmanager
+async def _holding_windows_open(store: Store) -> AsyncIterator[None]:
+    """The decisions in a backup could take no feedback from when it was made until the restore has ended."""
+
+    async def keep_holding() -> None:
+        while True:
+            await asyncio.sleep(outages.LEAST_SECONDS_APART / 5)
+            await outages.forget_last_beat(store)
+
+    await outages.forget_last_beat(store)
+    holding = asyncio.create_task(keep_holding())
+    try:
+        yield
+    finally:
+        holding.cancel()
+        await asyncio.gather(holding, return_exceptions=True)
+    await outages.forget_last_beat(store)
+
+
+async def _restore_placements(
+    store: Store, present: list[bytes], registry: Registry, records: Iterator[archive.AnyRecord]
+) -> None:
+    for placement in {*present, *registry.placements}:
+        await store.run(items.erase(placement))
+    for record in records:
+        if isinstance(record, archive.ItemsRecord):
+            await store.run([items.add(record.placement, record.members)])
+    # Each group is migrated as it arrives.
+    restored = Registry(registry.salt, registry.placements, migrated_to=codec.FORMAT_VERSION)
+    await store.run(put_registry(restored), durable=True)
+
+
+async def _restore_group(
+    store: Store, keys: GroupKeys, registry: Registry, records: Iterator[archive.AnyRecord]
+) -> None:
+    await store.run([*groups.erase(keys), HEADER.put(keys, _ARRIVING)])
     for record in records:
         match record:
             case archive.GroupMembers(key, members) if members:
-                await store.run([op.add(key, members)])
+                await store.run([groups.add_members(key, members)])
             case archive.GroupSettled(settled):
-                await store.run([op.remove_range(keys.decisions, key, op.after(key)) for key in settled])
-            case archive.GroupEnd(values, scorer, summary):
-                await _clear_strays(store, keys)
-                # A new epoch makes workers drop what they remember of the group.
-                birth = structs.replace(codec.decode(values[keys.birth], Birth), epoch=os.urandom(4))
-                writes = [op.put(key, value) for key, value in (values | {keys.birth: codec.encode(birth)}).items()]
-                sets = {keys.scorer: scorer, keys.summaries: summary, keys.agenda: keys.wake}
-                await store.run(writes + [op.add(key, each) for key, each in sets.items() if each])
+                removals = [waiting.remove_decision(keys, key) for key in settled]
+                await store.run([*removals, waiting.add_answered(keys, settled)])
+            case archive.GroupEnd():
+                await _remove_orphaned_feedback(store, keys)
+                await store.run(_opening(keys, registry, record))
                 return
 
 
-async def _clear_strays(store: Store, keys: GroupKeys) -> None:
-    """Remove the answers whose decisions settled during the backup."""
-    async for page in pages(store, keys.answers):
-        decisions = [answer[:KEY_BYTES] for answer in page]
-        waiting = await store.read(*(op.count(keys.decisions, key, op.after(key)) for key in decisions))
-        if strays := [answer for answer, waits in zip(page, waiting, strict=True) if not waits]:
-            await store.run([op.remove(keys.answers, strays)])
+def _opening(keys: GroupKeys, registry: Registry, end: archive.GroupEnd) -> Transaction:
+    """The writes with which a group whose sets are in place begins to serve and learn."""
+    values = end.values | migrated_values(keys, end.values, registry, end.summary)
+    # A new epoch makes workers drop what they remember of the group.
+    header = structs.replace(HEADER.decode(values[keys.header]), epoch=os.urandom(4))
+    sets = {keys.scorer: end.scorer, keys.summaries: end.summary}
+    additions = [groups.add_members(key, members) for key, members in sets.items() if members]
+    return [*groups.put_values(values), HEADER.put(keys, header), *additions, schedule.wake(keys)]
 
 
-async def _tickets(store: Store, records: Iterator[archive.AnyRecord]) -> None:
-    writes = []
+async def _remove_orphaned_feedback(store: Store, keys: GroupKeys) -> None:
+    """Its decisions settled during the backup."""
+    async for members in pages(store, keys.feedback):
+        found = await store.read(*(waiting.is_waiting(keys, member[:KEY_BYTES]) for member in members))
+        if orphans := [member for member, is_waiting in zip(members, found, strict=True) if not is_waiting]:
+            await store.run([waiting.remove_feedback(keys, orphans)])
+
+
+async def _restore_own_ids(store: Store, records: Iterator[archive.AnyRecord]) -> None:
+    transactions: list[Transaction] = []
     for record in records:
-        if isinstance(record, archive.TicketRecord) and (seconds := record.expires - time.time()) > 0:
-            if filing := codec.decode(record.value, Ticket).filing:
-                writes.append(op.put(layout.group_keys(filing.group).filed(filing.key), FILED, seconds))
-            writes.append(op.put(record.key, record.value, seconds))
-        if len(writes) >= TICKETS_AT_ONCE or isinstance(record, archive.End):
-            await asyncio.gather(*(store.run([write], durable=True) for write in writes))
-            writes = []
+        if isinstance(record, archive.OwnIdRecord):
+            transactions += _own_id_writes(record)
+        if len(transactions) >= OWN_IDS_AT_ONCE or isinstance(record, archive.End):
+            await asyncio.gather(*map(store.run, transactions))
+            transactions = []
+
+
+def _own_id_writes(record: archive.OwnIdRecord) -> list[Transaction]:
+    """On a cluster a claim and its decision may be on different nodes, so each gets a transaction."""
+    if claim := own_ids.decode(record.value).claim:
+        return [[own_ids.mark_delivered(claim)], own_ids.put_claim(record.key, claim)]
+    seconds_left = record.expires - time.time()
+    return [[own_ids.put_held(record.key, record.value, seconds_left)]] if seconds_left > 0 else []

@@ -3,17 +3,18 @@
 from functools import partial
 from random import Random
 
-from msgspec import msgpack, to_builtins
+from msgspec import to_builtins
 
 from denband.answers import Ranked, Recommendation
 from denband.features.offer import Offer
+from denband.features.stored import StoredFeatures
 from denband.models.model import Model, Scorer
 from denband.selection.rollout import hash_user
 from denband.selection.selecting import select
 from denband.selection.shadow import Comparison
 from denband.serving.requests import Recommend
 from denband.serving.state.placements import Settings
-from denband.serving.state.records import Decision
+from denband.serving.state.waiting import Decision
 
 SHORTEST_RANKING = 10
 
@@ -40,11 +41,21 @@ def choose(
     mode, evidence = selection.mode, selection.evidence
     arms = [ids[arm] for arm in shown]
     ranked = list(map(Ranked, [ids[arm] for arm in top], scores.take(top).tolist(), means.take(top).tolist()))
-    others = [_packed(offer, arm) for arm in range(len(ids)) if arm not in shown] if settings.keep_candidates else None
-    packed = [_packed(offer, arm) for arm in shown]
+    others = _not_shown(offer, shown) if settings.keep_candidates else None
+    features = [offer.stored_features(arm) for arm in shown]
     return (
         Recommendation("", arms[0], arms, probabilities[0], probabilities, mode, False, ranked),
-        Decision(arms, packed, probabilities, mode, request.deferred, evidence, request.decision_id, others),
+        Decision(
+            arms,
+            features,
+            offer.stored_context,
+            probabilities,
+            mode,
+            request.deferred,
+            evidence,
+            request.decision_id,
+            others,
+        ),
     )
 
 
@@ -56,5 +67,5 @@ def explain(answer: Recommendation, offer: Offer, model: Model) -> None:
         ranked.explanation = to_builtins(explanation)
 
 
-def _packed(offer: Offer, index: int) -> bytes:
-    return msgpack.encode((offer.ids[index], offer.stored_features(index), offer.stored_context))
+def _not_shown(offer: Offer, shown: list[int]) -> list[tuple[str, StoredFeatures]]:
+    return [(arm, offer.stored_features(index)) for index, arm in enumerate(offer.ids) if index not in shown]

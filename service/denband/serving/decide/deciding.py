@@ -1,28 +1,42 @@
 """/recommend: rank the candidates, choose what to show, and record the decision."""
 
-import time
+import logging
+from contextlib import suppress
 from random import Random
 
+from cachetools import TTLCache
 from msgspec import structs
 
 from denband.answers import Recommendation
-from denband.errors import InvalidInputError, NotFoundError, UnavailableError, UnreadableStateError
+from denband.errors import (
+    ConflictError,
+    InvalidInputError,
+    NoRoomError,
+    NotFoundError,
+    UnavailableError,
+    UnreadableStateError,
+)
 from denband.features.offer import Offer, unfeatured_ids
+from denband.serving import decision_ids
+from denband.serving.catalogue import Catalogue
 from denband.serving.decide.choosing import choose, explain
+from denband.serving.decision_ids import UNCONFIRMED, KeyClock
 from denband.serving.events import Events
-from denband.serving.requests import Recommend
-from denband.serving.state import decision_ids
-from denband.serving.state.catalogue import Catalogue
-from denband.serving.state.decision_ids import UNCONFIRMED, KeyClock
-from denband.serving.state.groups import Groups, ServingCopy, check_length
+from denband.serving.groups import Groups, ServingCopy
+from denband.serving.requests import Recommend, check_list_length
+from denband.serving.state import own_ids, schedule, waiting
+from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import GroupKeys, keys_named
-from denband.serving.state.placements import UNKNOWN, Placement, Placements, Settings
-from denband.serving.state.records import Decision
-from denband.serving.state.tickets import AFTERLIFE_SECONDS, Filing, Tickets
-from denband.serving.train.learner import Learner
-from denband.store import codec
+from denband.serving.state.own_ids import AFTERLIFE_SECONDS, Claim
+from denband.serving.state.placements import UNKNOWN, Placements
+from denband.serving.state.waiting import Decision
+from denband.serving.train.ensembles import Ensembles
 from denband.store.interface import Store
-from denband.store.operations import add, require_value
+
+WARNING_SECONDS = 60
+MOST_WARNINGS = 20
+
+log = logging.getLogger("denband")
 
 
 class Decider:
@@ -32,130 +46,143 @@ class Decider:
         placements: Placements,
         groups: Groups,
         catalogue: Catalogue,
-        tickets: Tickets,
-        learner: Learner,
+        ensembles: Ensembles,
         events: Events,
     ) -> None:
-        self._store, self._placements, self._groups, self._catalogue = store, placements, groups, catalogue
-        self._tickets, self._learner, self._events = tickets, learner, events
+        self._store, self._placements, self._groups = store, placements, groups
+        self._catalogue, self._ensembles, self._events = catalogue, ensembles, events
         self._rng = Random()
         self._clock = KeyClock(self._rng)
+        self._warned: TTLCache[str, bool] = TTLCache(MOST_WARNINGS, WARNING_SECONDS)
 
     async def recommend(self, request: Recommend) -> Recommendation:
         """Always answers valid input: without the store, from the last known copy and with `recorded` false."""
         if request.decision_id is not None and request.decision_id.startswith(decision_ids.PREFIX):
             raise InvalidInputError("decision_id", f"ids that start with {decision_ids.PREFIX} are the service's own")
         keys = keys_named(request.placement, request.group)
-        placement = self._placements.by_id.get(keys.placement, UNKNOWN)
         try:
-            offer = Offer(request.candidates, request.context, self._catalogue.items(keys.placement, placement))
-            reachable = True
+            offer, can_record = Offer(request.candidates, request.context, self._catalogue.cached(keys.placement)), True
         except KeyError:
-            offer, reachable = await self._offer_of_items(request, keys, placement)
+            offer, can_record = await self._offer_of_items(request, keys)
 
         while True:
-            copy = self._groups.copies.get(keys.id)
-            if not (
-                copy and copy.fresh_until > time.monotonic() and offer.list_length in (None, copy.birth.list_length)
-            ):
-                copy, reachable = await self._open(request, keys, offer, reachable)
-                placement = self._placements.by_id.get(keys.placement, UNKNOWN)
-            answer, decision = choose(
-                request,
-                offer,
-                (copy and copy.scorer) or self._groups.blank,
-                placement.settings,
-                self._placements.salt,
-                self._rng,
-            )
-            if request.explain and reachable:
+            copy = self._groups.fresh(keys, offer.list_length)
+            if copy is None:
+                copy, can_record = await self._open(request, keys, offer, can_record)
+            scorer = (copy and copy.scorer) or self._groups.blank
+            settings = self._placements.settings(keys.placement)
+            answer, decision = choose(request, offer, scorer, settings, self._placements.salt, self._rng)
+            if request.explain and can_record:
                 await self._explain(keys, offer, answer)
             key = self._clock.next()
+            if copy is None or not can_record or copy.header.damage:
+                return self._with_id(answer, keys, key, decision)
             try:
-                if not (copy and reachable) or copy.birth.damage:
-                    break
-                if request.decision_id is not None:
-                    filed = await self._file(request.decision_id, keys, copy, key, decision, answer, placement.settings)
-                    if filed is not None:
-                        return filed
-                    continue
-                transaction = (
-                    require_value(keys.birth, copy.stored_birth),
-                    add(keys.decisions, (key + codec.encode(decision),)),
-                    add(keys.agenda, keys.wake),
-                )
-                if await self._store.run(transaction, urgent=True) is not None:
-                    answer.recorded = True
-                    break
-                # The group was forgotten, restored or stopped since this worker last looked.
-                copy.fresh_until = 0
+                if decision.own_id is None:
+                    recorded = await self._record(keys, copy, key, decision, answer)
+                else:
+                    recorded = await self._record_under_own_id(keys, copy, key, decision, answer, offer.ids)
             except (UnavailableError, UnreadableStateError):
-                break
+                return self._with_id(answer, keys, key, decision)
+            if recorded is not None:
+                return recorded
+            # The group was forgotten, restored or stopped since this worker last looked, so the choice is void.
+            copy.fresh_until = 0
 
+    async def _record(
+        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, answer: Recommendation
+    ) -> Recommendation | None:
+        transaction = (
+            HEADER.require(keys, copy.stored_header),
+            waiting.add_decision(keys, waiting.decision_member(key, decision)),
+            schedule.wake(keys),
+        )
+        if await self._store.run(transaction, urgent=True) is None:
+            return None
+        answer.recorded = True
+        return self._with_id(answer, keys, key, decision)
+
+    async def _record_under_own_id(
+        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, answer: Recommendation, ids: list[str]
+    ) -> Recommendation | None:
+        """The first answer that was given for the id."""
+        own_id, window = str(decision.own_id), self._placements.settings(keys.placement).reward_window_seconds
+        mine = Claim(
+            group=keys.id,
+            stored_header=copy.stored_header,
+            member=waiting.decision_member(key, decision),
+            held=[],
+            lifetime=window + AFTERLIFE_SECONDS,
+            recommendation=structs.replace(answer, decision_id=own_id, recorded=True),
+            candidates=own_ids.candidates_digest(ids),
+        )
+        first = await own_ids.take(self._store, own_id, mine, window)
+        if first is not mine:
+            _check_is_repeat(first, mine, ids)
+        try:
+            delivered = await own_ids.deliver(self._store, first, urgent=True)
+        except UnavailableError:
+            self._events["unrecorded", keys.placement] += 1
+            return structs.replace(first.recommendation, recorded=False)
+        if not delivered:
+            await own_ids.withdraw(self._store, own_id, first)
+            return None
+        self._events[answer.mode if first is mine else "repeated", keys.placement] += 1
+        return first.recommendation
+
+    def _with_id(self, answer: Recommendation, keys: GroupKeys, key: bytes, decision: Decision) -> Recommendation:
         flags = decision_ids.flags_of(decision) | (0 if answer.recorded else UNCONFIRMED)
-        answer.decision_id = request.decision_id or decision_ids.issue(self._placements.salt, keys.id, key, flags)
+        answer.decision_id = decision.own_id or decision_ids.issue(self._placements.salt, keys.id, key, flags)
         self._events[answer.mode if answer.recorded else "unrecorded", keys.placement] += 1
         return answer
 
-    async def _offer_of_items(self, request: Recommend, keys: GroupKeys, placement: Placement) -> tuple[Offer, bool]:
+    async def _offer_of_items(self, request: Recommend, keys: GroupKeys) -> tuple[Offer, bool]:
         """The offer, once registered items are fetched, and whether the store could be reached for them."""
         ids = unfeatured_ids(request.candidates)
         try:
             items = await self._catalogue.fetch(keys.placement, ids, urgent=True)
         except (UnavailableError, UnreadableStateError):
-            known = self._catalogue.items(keys.placement, placement) or {}
+            known = self._catalogue.cached(keys.placement) or {}
             return Offer(request.candidates, request.context, {each: known.get(each) for each in ids}), False
         return Offer(request.candidates, request.context, items), True
 
     async def _open(
-        self, request: Recommend, keys: GroupKeys, offer: Offer, reachable: bool
+        self, request: Recommend, keys: GroupKeys, offer: Offer, try_store: bool
     ) -> tuple[ServingCopy | None, bool]:
+        """The group's copy and True; or, failing that, the last one known and False."""
         if request.logged and keys.id not in self._groups.copies:
             # A request that will be refused must not create its group.
             choose(request, offer, self._groups.blank, UNKNOWN.settings, self._placements.salt, self._rng)
-        if reachable:
+        if try_store:
             try:
                 copy = await self._groups.open(keys, request.placement, request.group, offer.list_length, urgent=True)
+            except NoRoomError as error:
+                self._warn_of_no_room(request.placement, error)
             except (UnavailableError, UnreadableStateError):
                 pass
             else:
                 return copy, True
-        if last_known := self._groups.copies.get(keys.id):
-            check_length(last_known, offer.list_length)
+        last_known = self._groups.copies.get(keys.id)
+        if last_known:
+            check_list_length(last_known.header.list_length, offer.list_length)
         return last_known, False
 
-    async def _file(
-        self,
-        decision_id: str,
-        keys: GroupKeys,
-        copy: ServingCopy,
-        key: bytes,
-        decision: Decision,
-        answer: Recommendation,
-        settings: Settings,
-    ) -> Recommendation | None:
-        """The first answer that was given for this id. None if the group was forgotten and the choice is void."""
-        window = settings.reward_window_seconds
-        promised = structs.replace(answer, decision_id=decision_id, recorded=True)
-        mine = Filing(
-            keys.id, copy.stored_birth, key + codec.encode(decision), [], window + AFTERLIFE_SECONDS, promised
-        )
-        filing = await self._tickets.claim(decision_id, mine, window)
-        try:
-            filed = await self._tickets.file(filing, urgent=True)
-        except UnavailableError:
-            self._events["unrecorded", keys.placement] += 1
-            return structs.replace(filing.recommendation, recorded=False)
-        if not filed:
-            await self._tickets.withdraw(decision_id, filing)
-            copy.fresh_until = 0
-            return None
-        self._events[answer.mode if filing is mine else "repeated", keys.placement] += 1
-        return filing.recommendation
+    def _warn_of_no_room(self, placement: str, error: NoRoomError) -> None:
+        if placement not in self._warned and len(self._warned) < MOST_WARNINGS:
+            self._warned[placement] = True
+            log.warning(
+                "Pages of a new %s of %r are answered, but not recorded: %s", error.field, placement, error.cause
+            )
 
     async def _explain(self, keys: GroupKeys, offer: Offer, answer: Recommendation) -> None:
-        try:
-            model = await self._learner.model_soon(keys)
-        except (NotFoundError, UnavailableError, UnreadableStateError):
-            return
-        explain(answer, offer, model)
+        with suppress(NotFoundError, UnavailableError, UnreadableStateError):
+            explain(answer, offer, (await self._ensembles.current_for_page(keys)).model)
+
+
+def _check_is_repeat(first: Claim, repeat: Claim, ids: list[str]) -> None:
+    if first.group != repeat.group:
+        raise ConflictError("decision_id: was already used for another placement or group")
+    # Without a digest, all that can be checked is that the first answer is still a possible one.
+    same = first.candidates == repeat.candidates if first.candidates else set(first.recommendation.arms) <= set(ids)
+    if not same:
+        raise ConflictError("decision_id: was already used with other candidates")

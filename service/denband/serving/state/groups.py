@@ -1,180 +1,91 @@
-"""Creating and forgetting groups, and each worker's serving copies of them."""
+"""A group's header, how far its settling has come, and the operations on a group as a whole."""
 
-import asyncio
-import logging
-import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any
+from msgspec import Struct
 
-from cachetools import LRUCache
-from msgspec import structs
-
-from denband import limits
-from denband.errors import InvalidInputError, UnreadableStateError
-from denband.models.model import Scorer
-from denband.models.registry import new_model, scorer_from_state
-from denband.policies.registry import DEFAULT_POLICY
-from denband.serving.state import keys as layout
-from denband.serving.state.decision_ids import KeyClock
+from denband.serving.state import Transaction, summaries
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.placements import Placements
-from denband.serving.state.records import VERSION_BYTES, Birth, Ledger, Summary, version
-from denband.store import codec
+from denband.serving.state.values import GroupValue
 from denband.store import operations as op
-from denband.store.interface import Store
-from denband.store.paging import pages
-
-FRESH_SECONDS = 0.1
-CACHE_BYTES = 64 * 2**20
-COPY_OVERHEAD_BYTES = 2_000
-
-log = logging.getLogger("denband")
 
 
-@dataclass(slots=True)
-class ServingCopy:
-    # As stored, so that a write can require that the group is still this one.
-    stored_birth: bytes
-    birth: Birth
-    version: bytes
-    # None until the group has learned something.
-    scorer: Scorer | None
-    fresh_until: float
+class Header(Struct, array_like=True, frozen=True):
+    """Tells this group from an earlier one of the same name, and fixes the length of its feature lists.
+
+    Writes require it to be as the worker last read it, so changing it makes every worker read the group afresh.
+    """
+
+    # When the group was created, in the form of a decision's key.
+    created: bytes
+    list_length: int | None
+    # New after a restore or a repair.
+    epoch: bytes = b""
+    # Why the group records no decisions, if it does not.
+    damage: str | None = None
 
 
-class Groups:
-    def __init__(self, store: Store, placements: Placements, clock: KeyClock) -> None:
-        self._store, self._placements, self._clock = store, placements, clock
-        self.copies: LRUCache[bytes, ServingCopy] = LRUCache(
-            CACHE_BYTES, lambda copy: COPY_OVERHEAD_BYTES + (copy.scorer.nbytes if copy.scorer else 0)
-        )
-        self._refreshing: dict[bytes, asyncio.Future[None]] = {}
-        self.blank = new_model(DEFAULT_POLICY, {}).scorer()
+class Progress(Struct, array_like=True, gc=False):
+    """How far settling has come. Every write to the log requires it to be unchanged, and changes it."""
 
-    async def open(
-        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, *, urgent: bool
-    ) -> ServingCopy:
-        """The group's current copy. Creates the group if need be, and holds it to one length of feature list."""
-        if not urgent:
-            # It may wait long, so no page queues behind it.
-            return await self._open(keys, placement, group, list_length, urgent)
-        while pending := self._refreshing.get(keys.id):
-            await asyncio.shield(pending)
-            copy = self.copies.get(keys.id)
-            if copy and copy.fresh_until > time.monotonic() and list_length in (None, copy.birth.list_length):
-                return copy
-        finished = self._refreshing[keys.id] = asyncio.get_running_loop().create_future()
-        try:
-            return await self._open(keys, placement, group, list_length, urgent)
-        finally:
-            del self._refreshing[keys.id]
-            finished.set_result(None)
-
-    def install(self, keys: GroupKeys, stored_birth: bytes, new_version: bytes, scorer: Scorer) -> None:
-        """Serve what this worker has just learned, without waiting to read it back."""
-        copy = self.copies.get(keys.id)
-        if copy and new_version > copy.version and stored_birth == copy.stored_birth:
-            copy.version, copy.scorer = new_version, scorer
-            self.copies[keys.id] = copy
-
-    async def forget(self, keys: GroupKeys) -> bool:
-        existed = op.count(keys.summaries, keys.id, op.after(keys.id))
-        # The visit finds nothing, and frees the ensemble in its learner's memory.
-        outcome = await self._store.run([existed, *erasing(keys), op.add(keys.agenda, keys.wake)], durable=True)
-        self.copies.pop(keys.id, None)
-        return outcome != [0]
-
-    async def _open(
-        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, urgent: bool
-    ) -> ServingCopy:
-        while True:
-            copy = await self._refresh(keys, urgent)
-            if copy is None:
-                if created := await self._create(keys, placement, group, list_length, urgent):
-                    return created
-                continue
-            check_length(copy, list_length)
-            if list_length in (None, copy.birth.list_length) or copy.birth.damage:
-                return copy
-            claimed = codec.encode(structs.replace(copy.birth, list_length=list_length))
-            claim = [op.require_value(keys.birth, copy.stored_birth), op.put(keys.birth, claimed)]
-            await self._store.run(claim, urgent=urgent)
-
-    async def _refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
-        fresh_until = time.monotonic() + FRESH_SECONDS
-        known = self.copies.get(keys.id)
-        held = known.version if known else b""
-        stored, published, not_older = await self._store.read(
-            op.get(keys.birth), op.members(keys.scorer, op.after(held)), op.count(keys.scorer, held), urgent=urgent
-        )
-        # After a failover the store may be behind this worker's copy.
-        if stored is None or (known and (stored != known.stored_birth or not not_older)):
-            self.copies.pop(keys.id, None)
-            return stored and await self._refresh(keys, urgent)
-        copy = known or ServingCopy(stored, codec.decode(stored, Birth), b"", None, 0)
-        copy.fresh_until = fresh_until
-        if published and published[-1][:VERSION_BYTES] > copy.version:
-            copy.version, state = published[-1][:VERSION_BYTES], published[-1][VERSION_BYTES:]
-            try:
-                with codec.rebuilding():
-                    copy.scorer = scorer_from_state(codec.decode(state, dict[str, Any])) if state else None
-            except UnreadableStateError as error:
-                log.error("The serving copy of the group with id %s awaits its next reward: %s", keys.id.hex(), error)
-        elif known:
-            return known
-        self.copies[keys.id] = copy
-        return copy
-
-    async def _create(
-        self, keys: GroupKeys, placement: str, group: str, list_length: int | None, urgent: bool
-    ) -> ServingCopy | None:
-        await asyncio.gather(self._check_room(keys, urgent), self._placements.sync(urgent=urgent))
-        settings = (await self._placements.ensure(placement, urgent=urgent)).settings
-        birth = Birth(self._clock.next(), list_length)
-        copy = ServingCopy(codec.encode(birth), birth, version(birth.key, 0), None, time.monotonic() + FRESH_SECONDS)
-        transaction = [
-            op.require_value(keys.birth, None),
-            op.require_count(keys.summaries, keys.id, op.after(keys.id), 0),
-            op.put(keys.birth, copy.stored_birth),
-            op.put(keys.ledger, codec.encode(Ledger(birth.key))),
-            op.add(keys.scorer, [copy.version]),
-            op.add(keys.summaries, [keys.id + codec.encode(Summary(placement, group, settings.policy))]),
-        ]
-        if await self._store.run(transaction, urgent=urgent) is None:
-            reads = op.get(keys.birth), op.count(keys.summaries, keys.id, op.after(keys.id))
-            if await self._store.read(*reads, urgent=urgent) == [None, 1]:
-                raise UnreadableStateError("stored state is damaged: part of the group is missing")
-            return None
-        self.copies[keys.id] = copy
-        return copy
-
-    async def _check_room(self, keys: GroupKeys, urgent: bool) -> None:
-        (here,) = await self._store.read(op.count(keys.summaries), urgent=urgent)
-        # Groups spread evenly, so the other partitions matter only when this one is well on its way.
-        if 2 * here * layout.PARTITIONS >= limits.GROUPS:
-            counts = await asyncio.gather(*(self._store.read(op.count(key), urgent=urgent) for key in layout.SUMMARIES))
-            if sum(found for (found,) in counts) >= limits.GROUPS:
-                raise InvalidInputError("group", f"there are already {limits.GROUPS:,} groups, the limit; delete some")
+    created: bytes
+    log_end: int = 0
+    decisions: int = 0
+    # Decisions whose every slot was answered, and those that left nothing to learn.
+    answered: int = 0
+    dropped: int = 0
+    # The last decision whose window ended.
+    expired_through: bytes = b""
+    # Waiting decisions below this key have been passed over. Empty when there are none.
+    frontier: bytes = b""
+    # One bit for each recent decision, set if it was answered, and how many bits there are.
+    recent: int = 0
+    recent_count: int = 0
+    last_reward: float = 0.0
+    # How many more equal rewards it takes before they no longer count as varying.
+    variety: int = 0
+    last_record: bytes = b""
+    # Whether a decision that counts was passed over. If not, only those below the frontier with feedback count.
+    overtook: bool = False
+    # The keys of answered decisions are kept from this key on.
+    answered_from: bytes = b""
+    # Recent slots with a reward and without one, outside outages.
+    rewarded_slots: float = 0.0
+    silent_slots: float = 0.0
+    # How many more silences the rewards that came in spite of an outage vouch for.
+    vouched_silences: float = 0.0
 
 
-async def group_ids(store: Store) -> AsyncIterator[bytes]:
-    for key in layout.SUMMARIES:
-        async for page in pages(store, key):
-            for member in page:
-                yield member[: layout.GROUP_ID_BYTES]
+HEADER = GroupValue("header", Header)
+PROGRESS = GroupValue("progress", Progress, "progress")
 
 
-def erasing(keys: GroupKeys) -> list[op.Operation]:
+def erase(keys: GroupKeys) -> Transaction:
     deletions = [op.delete(key) for key in keys.values + keys.sets]
-    return [*deletions, op.remove_range(keys.summaries, keys.id, op.after(keys.id))]
+    return [*deletions, summaries.remove(keys)]
 
 
-def check_length(copy: ServingCopy, list_length: int | None) -> None:
-    expected = copy.birth.list_length
-    if expected is not None and list_length not in (None, expected):
-        raise InvalidInputError(
-            "candidates[].features",
-            f"has {list_length} numbers, but this group has learned from lists of {expected}. To start anew, use"
-            " another placement or group, or forget this one with DELETE /groups/{group}",
-        )
+def get_values(keys: GroupKeys) -> Transaction:
+    """Read each of `keys.values`, undecoded."""
+    return [op.get(key) for key in keys.values]
+
+
+def put_values(values: dict[bytes, bytes]) -> Transaction:
+    return [op.put(key, value) for key, value in values.items()]
+
+
+def values_by_key(keys: GroupKeys, found: list[bytes | None]) -> dict[bytes, bytes]:
+    """What `get_values` has read, without the values that the group does not have."""
+    return {key: value for key, value in zip(keys.values, found, strict=True) if value}
+
+
+def add_members(key: bytes, members: list[bytes]) -> op.Operation:
+    """Add to one of `keys.sets`, or to the summaries, what was copied from it."""
+    return op.add(key, members)
+
+
+def check_is_set(key: bytes) -> op.Operation:
+    """A read that fails if the key holds another type of value, and so keeps later writes from half running."""
+    return op.count(key, limit=1)
+
+
+def delete_set(key: bytes) -> op.Operation:
+    return op.delete(key)

@@ -1,4 +1,7 @@
-"""Where everything is kept. All of a group's keys share a partition's tag, so one transaction can cover them."""
+"""Where everything is kept. All of a group's keys share a partition's tag, so one transaction can cover them.
+
+A key keeps the spelling that it was first stored under, even where the code has a better name for it.
+"""
 
 from base64 import urlsafe_b64encode
 from binascii import crc_hqx
@@ -10,6 +13,7 @@ PARTITIONS = 32
 CLUSTER_SLOTS = 16_384
 PLACEMENT_ID_BYTES = 6
 GROUP_ID_BYTES = 15
+TIMESTAMP_BYTES = 6
 
 
 def _prefix(partition: int) -> bytes:
@@ -24,60 +28,75 @@ PREFIXES = [_prefix(partition) for partition in range(PARTITIONS)]
 REGISTRY = PREFIXES[0] + b"registry"
 REGISTRY_STAMP = PREFIXES[0] + b"registry-stamp"
 WORKERS = PREFIXES[0] + b"workers"
+HEARTBEAT = PREFIXES[0] + b"heartbeat"
+OUTAGES = PREFIXES[0] + b"outages"
 ITEM_CHANGES = PREFIXES[0] + b"item-changes"
-TICKETS = b"denband:{*}:ticket:*"
 METRICS_ROSTER = PREFIXES[0] + b"metrics-roster"
 METRICS_REPORTS = PREFIXES[0] + b"metrics-reports"
-# Each partition's groups that a learner should visit, by time; and its groups' summaries.
-AGENDAS = [prefix + b"agenda" for prefix in PREFIXES]
+OWN_ID_PATTERN = b"denband:{*}:ticket:*"
+# One of each for every partition.
+SCHEDULES = [prefix + b"agenda" for prefix in PREFIXES]
 SUMMARIES = [prefix + b"summaries" for prefix in PREFIXES]
+OWN_ID_EXPIRIES = [prefix + b"own-id-expiries" for prefix in PREFIXES]
+PROBES = [prefix + b"probe" for prefix in PREFIXES]
 
 
 def placement_id(placement: str) -> bytes:
     return blake2b(placement.encode(), digest_size=PLACEMENT_ID_BYTES).digest()
 
 
-def items(placement: bytes) -> bytes:
+def items_key(placement: bytes) -> bytes:
     return PREFIXES[0] + b"items:" + urlsafe_b64encode(placement)
 
 
-def ticket(decision_id: str) -> bytes:
-    digest = blake2b(decision_id.encode(), digest_size=18).digest()
+def own_id_digest(decision_id: str) -> bytes:
+    return blake2b(decision_id.encode(), digest_size=18).digest()
+
+
+def own_id_key(digest: bytes) -> bytes:
     return PREFIXES[digest[0] % PARTITIONS] + b"ticket:" + urlsafe_b64encode(digest)
 
 
-def appointment(group: bytes, time: float) -> bytes:
-    """An agenda's member. Time 0 means at once, and adding that again changes nothing."""
-    return int(time * 1000).to_bytes(6) + group
+def timestamp(moment: float) -> bytes:
+    """Milliseconds, as the beginning of a member that should sort by time."""
+    return int(moment * 1000).to_bytes(TIMESTAMP_BYTES)
 
 
 class GroupKeys:
-    """One group's id and keys."""
+    """One group's id and keys. Those that every request needs are made once, and the others when asked for."""
 
-    __slots__ = ("_stem", "agenda", "answers", "birth", "decisions", "id", "partition", "placement", "wake")
+    __slots__ = ("_stem", "decisions", "due_now", "feedback", "header", "id", "partition", "placement", "schedule")
 
     def __init__(self, group: bytes) -> None:
         self.id = group
         self.placement = group[:PLACEMENT_ID_BYTES]
         self.partition = group[-1] % PARTITIONS
-        self.agenda = AGENDAS[self.partition]
-        self.wake = (appointment(group, 0),)
+        self.schedule = SCHEDULES[self.partition]
+        self.due_now = (timestamp(0) + group,)
         self._stem = PREFIXES[self.partition] + urlsafe_b64encode(group)
-        self.birth = self._stem + b":birth"
+        self.header = self._stem + b":birth"
         self.decisions = self._stem + b":decisions"
-        self.answers = self._stem + b":answers"
+        self.feedback = self._stem + b":answers"
 
     @property
     def summaries(self) -> bytes:
         return SUMMARIES[self.partition]
 
     @property
-    def ledger(self) -> bytes:
+    def progress(self) -> bytes:
         return self._stem + b":ledger"
+
+    @property
+    def answered(self) -> bytes:
+        return self._stem + b":answered"
 
     @property
     def log(self) -> bytes:
         return self._stem + b":log"
+
+    @property
+    def imported(self) -> bytes:
+        return self._stem + b":imported"
 
     @property
     def checkpoint(self) -> bytes:
@@ -101,14 +120,14 @@ class GroupKeys:
 
     @property
     def values(self) -> tuple[bytes, ...]:
-        return self.birth, self.ledger, self.checkpoint, self.shelf, self.changes, self.tally
+        return self.header, self.progress, self.checkpoint, self.shelf, self.changes, self.tally
 
     @property
     def sets(self) -> tuple[bytes, ...]:
-        return self.decisions, self.answers, self.log, self.scorer
+        return self.decisions, self.feedback, self.answered, self.log, self.imported, self.scorer
 
-    def filed(self, decision: bytes) -> bytes:
-        """Marks that a decision with a caller's own id has reached the group. It expires with the ticket."""
+    def delivered(self, decision: bytes) -> bytes:
+        """Marks that a decision with a caller's own id has reached the group."""
         return self._stem + b":filed:" + urlsafe_b64encode(decision)
 
 

@@ -1,23 +1,146 @@
-"""Reading a group's log of settled decisions."""
+"""A group's log: the only input to its ensemble.
 
-from collections.abc import AsyncIterator
+A record's id is its offset, which is the number of bytes logged before it, and then random bytes. A failover can
+lose the end of a log, after which other records take the same offsets. Each record therefore names the one before it.
+"""
 
+import os
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec import Struct
+
+from denband.policies.policy import Parameters, State
+from denband.serving.state import Transaction
+from denband.serving.state.groups import PROGRESS, Progress
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.records import MARK_BYTES, OFFSET_BYTES, Entry, offset_bytes
+from denband.serving.state.waiting import Decision
 from denband.store import codec
+from denband.store import operations as op
 from denband.store.interface import Store
 from denband.store.paging import pages
 
+OFFSET_BYTES = 8
+RECORD_ID_BYTES = 12
+# Entries stay small, so that learning one does not hold up requests.
+ENTRY_DECISIONS = 128
 
-def read(member: bytes) -> tuple[int, int, Entry]:
-    """An entry's offset, the next one's, and the entry."""
-    offset = int.from_bytes(member[:OFFSET_BYTES])
-    return offset, offset + len(member), codec.decode(member[MARK_BYTES:], Entry)
+
+class Settled(Struct, array_like=True, gc=False):
+    key: bytes
+    decision: Decision
+    # One for each slot. None teaches nothing.
+    rewards: list[float | None]
 
 
-async def entries(store: Store, keys: GroupKeys, start: int, end: int) -> AsyncIterator[tuple[int, int, Entry]]:
+class Outcomes(Struct, array_like=True, tag="outcomes", gc=False):
+    """Decisions with their rewards."""
+
+    time: float
+    settled: list[Settled]
+
+
+class PolicySwitch(Struct, array_like=True, tag="policy switch", gc=False):
+    """The group goes on with this model, which has already learned what it could of the earlier outcomes."""
+
+    time: float
+    # The placement's `policy_revision`.
+    revision: int
+    parameters: Parameters
+    model: State
+
+
+Entry = Outcomes | PolicySwitch
+
+
+class Record(Struct, gc=False):
+    """An entry in its place in the log."""
+
+    id: bytes
+    previous: bytes
+    # The next record's offset.
+    end: int
+    entry: Entry
+
+    @property
+    def start(self) -> int:
+        return offset_of(self.id)
+
+
+class _Stored(Struct, array_like=True, gc=False):
+    previous: bytes
+    entry: Entry
+
+
+def offset_of(record_id: bytes) -> int:
+    return int.from_bytes(record_id[:OFFSET_BYTES])
+
+
+def offset_bytes(offset: int) -> bytes:
+    return offset.to_bytes(OFFSET_BYTES)
+
+
+def outcomes(time: float, settled: list[Settled]) -> list[Outcomes]:
+    starts = range(0, len(settled), ENTRY_DECISIONS)
+    return [Outcomes(time, settled[start : start + ENTRY_DECISIONS]) for start in starts]
+
+
+def decode(member: bytes) -> Record:
+    stored = codec.decode(member[RECORD_ID_BYTES:], _Stored, "log record")
+    return Record(member[:RECORD_ID_BYTES], stored.previous, offset_of(member) + len(member), stored.entry)
+
+
+def append(keys: GroupKeys, progress: Progress, entries: Sequence[Entry]) -> tuple[list[Record], Transaction]:
+    """Move `progress` past new entries, and give the writes that store both. The caller requires the old progress."""
+    records, members = [], []
+    for entry in entries:
+        record_id = offset_bytes(progress.log_end) + os.urandom(RECORD_ID_BYTES - OFFSET_BYTES)
+        member = record_id + codec.encode(_Stored(progress.last_record, entry))
+        progress.log_end += len(member)
+        records.append(Record(record_id, progress.last_record, progress.log_end, entry))
+        members.append(member)
+        progress.last_record = record_id
+    writes = [op.add(keys.log, members)] if members else []
+    return records, [*writes, PROGRESS.put(keys, progress)]
+
+
+def require_record(keys: GroupKeys, record_id: bytes) -> op.Operation:
+    return op.require_count(keys.log, record_id, op.after(record_id), 1)
+
+
+def get_from(keys: GroupKeys, offset: int) -> op.Operation:
+    return op.members(keys.log, offset_bytes(offset))
+
+
+def has_any_before(keys: GroupKeys, offset: int) -> op.Operation:
+    return op.count(keys.log, b"", offset_bytes(offset), limit=1)
+
+
+def trim(keys: GroupKeys, offset: int) -> op.Operation:
+    return op.remove_range(keys.log, b"", offset_bytes(offset))
+
+
+def remove(keys: GroupKeys, member: bytes) -> op.Operation:
+    return op.remove(keys.log, [member])
+
+
+async def records(store: Store, keys: GroupKeys, start: int, end: int) -> AsyncIterator[Record]:
     """What is still kept between two offsets."""
     if start < end:
-        async for page in pages(store, keys.log, offset_bytes(start), offset_bytes(end)):
-            for member in page:
-                yield read(member)
+        async for chunk in pages(store, keys.log, offset_bytes(start), offset_bytes(end)):
+            for member in chunk:
+                yield decode(member)
+
+
+# The digests of the past decisions that have been imported into the log, so that none is imported twice.
+
+
+def is_imported(keys: GroupKeys, digest: bytes) -> op.Operation:
+    return op.count(keys.imported, digest, op.after(digest))
+
+
+def add_imported(keys: GroupKeys, digest: bytes) -> op.Operation:
+    return op.add(keys.imported, [digest])
+
+
+def get_imported(keys: GroupKeys) -> op.Operation:
+    return op.members(keys.imported)

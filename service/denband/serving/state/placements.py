@@ -1,19 +1,20 @@
 """Placements' settings. One record holds them all, and each worker follows it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert, field, structs
 
 from denband import limits
-from denband.errors import InvalidInputError
-from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES, policy_named
+from denband.errors import NoRoomError, UnavailableError
+from denband.models.registry import new_model
+from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from denband.serving.requests import Reward
-from denband.serving.state import keys
+from denband.serving.state import Transaction, items, keys
 from denband.store import codec
+from denband.store import operations as op
 from denband.store.interface import Store
-from denband.store.operations import Operation, get, put, require_value
 
 DAY = 86_400
 
@@ -40,6 +41,8 @@ class Placement(Struct, array_like=True, frozen=True):
     # These rise when the policy or its parameters change, and when registered items do.
     policy_revision: int = 0
     items_revision: int = 0
+    # Tells this placement from an earlier one of the same name, whose revisions it repeats.
+    epoch: bytes = b""
 
 
 class Registry(Struct, array_like=True):
@@ -48,12 +51,51 @@ class Registry(Struct, array_like=True):
     placements: dict[bytes, Placement] = {}
     # New after a flush or a restore, when revisions may repeat.
     epoch: bytes = field(default_factory=lambda: os.urandom(8))
+    # The format version to which the whole store has been migrated.
+    migrated_to: int = 1
+
+
+class MigrationPendingError(UnavailableError):
+    """The store was written by an older denband, and cannot be learned from until it has been migrated."""
 
 
 UNKNOWN = Placement("")
 
+# From a placement to what it should become, and the writes that go with that.
+Change = Callable[[Placement], tuple[Placement, Transaction]]
+
+
+def configured(placement: Placement, changes: dict[str, Any]) -> Placement:
+    """Raises msgspec's `ValidationError` for a bad setting, and `InvalidInputError` for a bad policy or parameter."""
+    old = placement.settings
+    fields = structs.asdict(old)
+    if changes.get("policy", old.policy) != old.policy:
+        # One policy's parameters mean nothing to another.
+        fields["parameters"] = {}
+    new = convert(fields | changes, Settings)
+    switched = (new.policy, new.parameters) != (old.policy, old.parameters)
+    if switched:
+        new_model(new.policy, new.parameters)
+    return structs.replace(placement, settings=new, policy_revision=placement.policy_revision + switched)
+
+
+async def read_registry(store: Store, *, urgent: bool = False) -> tuple[bytes | None, Registry | None]:
+    """The registry, and the stamp that changes with it."""
+    stamp, stored = await store.read(op.get(keys.REGISTRY_STAMP), op.get(keys.REGISTRY), urgent=urgent)
+    return stamp, codec.decode(stored, Registry) if stored else None
+
+
+def require_stamp(stamp: bytes | None) -> op.Operation:
+    return op.require_value(keys.REGISTRY_STAMP, stamp)
+
+
+def put_registry(registry: Registry, stamp: bytes | None = None) -> Transaction:
+    return [op.put(keys.REGISTRY, codec.encode(registry)), op.put(keys.REGISTRY_STAMP, stamp or os.urandom(12))]
+
 
 class Placements:
+    """This worker's copy of the registry."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._stamp: bytes | None = None
@@ -61,6 +103,9 @@ class Placements:
         self.by_id: dict[bytes, Placement] = {}
         self.epoch = b""
         self.synced = False
+
+    def get(self, placement: bytes) -> Placement:
+        return self.by_id.get(placement, UNKNOWN)
 
     def settings(self, placement: bytes) -> Settings:
         return self.by_id.get(placement, UNKNOWN).settings
@@ -70,65 +115,60 @@ class Placements:
 
     async def sync(self, *, urgent: bool = False) -> None:
         """Catch up with the store. An empty one gets this worker's salt, so ids survive a flush."""
-        (stamp,) = await self._store.read(get(keys.REGISTRY_STAMP), urgent=urgent)
+        (stamp,) = await self._store.read(op.get(keys.REGISTRY_STAMP), urgent=urgent)
         while stamp is None or stamp != self._stamp:
-            stamp, stored = await self._store.read(get(keys.REGISTRY_STAMP), get(keys.REGISTRY), urgent=urgent)
-            registry = codec.decode(stored, Registry) if stored else Registry(self.salt)
-            if stamp and stored:
+            stamp, registry = await read_registry(self._store, urgent=urgent)
+            registry_exists = registry is not None
+            registry = registry or Registry(self.salt, migrated_to=codec.FORMAT_VERSION)
+            if registry.migrated_to < codec.FORMAT_VERSION:
+                raise MigrationPendingError(f"the store is being migrated to format version {codec.FORMAT_VERSION}")
+            if stamp and registry_exists:
                 self._adopt(stamp, registry)
-            elif await self._write(stamp, registry, (), urgent):
+            elif await self._write(stamp, registry, [], urgent):
                 return
-
-    async def replace(self, registry: Registry) -> None:
-        """Overwrite whatever the store has, readable or not."""
-        await self._store.run(_writing(os.urandom(12), Registry(registry.salt, registry.placements)), durable=True)
 
     async def ensure(self, name: str, *, urgent: bool = False) -> Placement:
         known = self.by_id.get(keys.placement_id(name))
-        return known or await self.update(name, lambda placement: (placement, ()), urgent=urgent)
+        return known or await self.update(name, lambda placement: (placement, []), urgent=urgent)
 
     async def configure(self, name: str, changes: dict[str, Any]) -> Placement:
-        return await self.update(name, lambda placement: (_configured(placement, changes), ()))
+        # A full store takes a transaction that begins with a removal, and settings are a way to make room.
+        return await self.update(name, lambda placement: (configured(placement, changes), [op.delete(keys.REGISTRY)]))
 
-    async def update(
-        self, name: str, change: Callable[[Placement], tuple[Placement, Sequence[Operation]]], *, urgent: bool = False
-    ) -> Placement:
+    async def update(self, name: str, change: Change, *, urgent: bool = False) -> Placement:
         """Create or change a placement, in one transaction with whatever else `change` asks for."""
         placement_id = keys.placement_id(name)
         while True:
             await self.sync(urgent=urgent)
-            if placement_id not in self.by_id and len(self.by_id) >= limits.PLACEMENTS:
-                raise InvalidInputError("placement", f"there are already {limits.PLACEMENTS:,} placements, the limit")
-            placement, operations = change(self.by_id.get(placement_id) or Placement(name))
-            if placement == self.by_id.get(placement_id):
-                return placement
-            registry = Registry(self.salt, self.by_id | {placement_id: placement}, self.epoch)
-            if await self._write(self._stamp, registry, operations, urgent):
-                return placement
+            old = self.by_id.get(placement_id)
+            if old is None and len(self.by_id) >= limits.PLACEMENTS:
+                cause = f"there are already {limits.PLACEMENTS:,} placements, the limit; delete some"
+                raise NoRoomError("placement", cause)
+            new, writes = change(old or Placement(name, epoch=os.urandom(4)))
+            if new == old or await self._replace(self.by_id | {placement_id: new}, writes, urgent):
+                return new
 
-    async def _write(self, old: bytes | None, registry: Registry, also: Sequence[Operation], urgent: bool) -> bool:
+    async def remove(self, name: str) -> None:
+        """Remove a placement's settings and items."""
+        placement_id = keys.placement_id(name)
+        while True:
+            await self.sync()
+            others = {other: placement for other, placement in self.by_id.items() if other != placement_id}
+            if await self._replace(others, items.erase(placement_id), urgent=False):
+                return
+
+    async def _replace(self, placements: dict[bytes, Placement], writes: Transaction, urgent: bool) -> bool:
+        registry = Registry(self.salt, placements, self.epoch, codec.FORMAT_VERSION)
+        return await self._write(self._stamp, registry, writes, urgent)
+
+    async def _write(self, old_stamp: bytes | None, registry: Registry, writes: Transaction, urgent: bool) -> bool:
         stamp = os.urandom(12)
-        transaction = [require_value(keys.REGISTRY_STAMP, old), *_writing(stamp, registry), *also]
-        written = await self._store.run(transaction, urgent=urgent, durable=not urgent) is not None
-        if written:
-            self._adopt(stamp, registry)
-        return written
+        transaction = [require_stamp(old_stamp), *writes, *put_registry(registry, stamp)]
+        if await self._store.run(transaction, urgent=urgent, durable=not urgent) is None:
+            return False
+        self._adopt(stamp, registry)
+        return True
 
     def _adopt(self, stamp: bytes, registry: Registry) -> None:
         self._stamp, self.synced = stamp, True
         self.salt, self.by_id, self.epoch = registry.salt, registry.placements, registry.epoch
-
-
-def _writing(stamp: bytes, registry: Registry) -> list[Operation]:
-    return [put(keys.REGISTRY, codec.encode(registry)), put(keys.REGISTRY_STAMP, stamp)]
-
-
-def _configured(placement: Placement, changes: dict[str, Any]) -> Placement:
-    old = placement.settings
-    # One policy's parameters mean nothing to another.
-    cleared: dict[str, Any] = {"parameters": {}} if changes.get("policy", old.policy) != old.policy else {}
-    new = convert(structs.asdict(old) | cleared | changes, Settings)
-    switched = (new.policy, new.parameters) != (old.policy, old.parameters)
-    if switched:
-        policy_named(new.policy)(0, **new.parameters)
-    return structs.replace(placement, settings=new, policy_revision=placement.policy_revision + switched)

@@ -1,218 +1,211 @@
-"""Joins a group's waiting decisions with their answers, and moves the settled ones to its log in one transaction."""
+"""Joins a group's waiting decisions with their feedback, and moves the settled ones to its log in one transaction."""
 
-import os
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
+from math import ceil, inf
 
-from msgspec import structs
-
-from denband.errors import UnavailableError
+from denband.errors import NotFoundError, UnavailableError
+from denband.serving.state import Transaction, log, waiting
+from denband.serving.state.groups import HEADER, PROGRESS, Progress, check_is_set
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.placements import Settings
-from denband.serving.state.records import (
-    KEY_BYTES,
-    MARK_BYTES,
-    OFFSET_BYTES,
-    SHOWN,
-    Decision,
-    Entry,
-    Ledger,
-    Settled,
-    key_time,
-    offset_bytes,
-    read_answer,
-)
-from denband.serving.train.settling import Page, Reporting, Settlement, Waiting, settle
-from denband.store import codec
+from denband.serving.state.log import Outcomes, Record
+from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_after, key_time
+from denband.serving.train.settling import Chunk, Reporting, Rule, Settlement, Waiting, settle
+from denband.serving.windows import Window
 from denband.store.interface import Store
-from denband.store.operations import (
-    Operation,
-    add,
-    after,
-    count,
-    get,
-    members,
-    put,
-    remove,
-    remove_range,
-    require_count,
-    require_value,
-)
 
-SMALLEST_PAGE = 32
-LARGEST_PAGE = 2_048
-# Log entries stay small, so that learning one does not hold up requests.
-ENTRY_DECISIONS = 128
+SMALLEST_CHUNK = 32
+LARGEST_CHUNK = 2_048
 MOST_TRIES = 50
+# Counting a range costs SQLite as much as it counts.
+MOST_COUNTED = 2 * LARGEST_CHUNK
+# While an outage holds a window open, its end is unknown.
+OUTAGE_RETRY_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Pace:
+class ReadAhead:
     """What the last visit saw, so that the next one reads about as much as it needs."""
 
-    page: int = 4 * SMALLEST_PAGE
+    decisions: int = 4 * SMALLEST_CHUNK
     frontier: bytes = b""
 
 
 @dataclass(slots=True)
-class Joined:
-    stored_birth: bytes | None
-    ledger: Ledger
-    # What was logged just now: each entry's offset, the next one's, and the entry.
-    entries: list[tuple[int, int, Entry]] = field(default_factory=list)
-    # When to come back unasked: 0 at once, None never.
+class Position:
+    """Where a group's log ends."""
+
+    stored_header: bytes | None
+    progress: Progress
+    # The log's last records, if they were written just now.
+    records: list[Record] = field(default_factory=list)
+    # When to visit the group again unasked: 0 at once, None never.
     due: float | None = None
 
+    def settled_keys(self) -> set[bytes]:
+        entries = [record.entry for record in self.records if isinstance(record.entry, Outcomes)]
+        return {settled.key for entry in entries for settled in entry.settled}
 
-async def join(store: Store, keys: GroupKeys, settings: Settings, pace: Pace) -> Joined | None:
-    """Settle one page of decisions. None if the group has no ledger."""
-    for _ in range(MOST_TRIES):
-        frontier = pace.frontier
-        stored_birth, stored, decisions, answers = await store.read(
-            get(keys.birth),
-            get(keys.ledger),
-            members(keys.decisions, frontier, b"", pace.page),
-            members(keys.answers, frontier, b"", 2 * pace.page),
-        )
-        if stored is None:
-            return None
-        ledger = codec.decode(stored, Ledger)
-        if ledger.frontier != frontier:
-            pace.frontier = ledger.frontier
-            continue
-        ahead = await _page(store, keys, decisions, pace.page, answers, 2 * pace.page)
-        passed = await _passed(store, keys, ledger, settings, pace.page) if frontier else Page()
-        now = time.time()
-        result = settle(ledger, passed, ahead, now - settings.reward_window_seconds, settings.missing_reward)
-        joined = Joined(stored_birth, result.ledger)
-        if result.ledger != ledger:
-            joined.entries, logging = _logging(keys, result.ledger, result.settled, now)
-            # Counting fails on a damaged log, before any decision is taken off the waiting list.
-            guards = require_value(keys.birth, stored_birth), require_value(keys.ledger, stored), count(keys.log)
-            if await store.run([*guards, *_clearing(keys, result), *logging]) is None:
+
+async def read_position(store: Store, keys: GroupKeys) -> Position:
+    stored_header, stored_progress = await store.read(HEADER.get(keys), PROGRESS.get(keys))
+    if stored_header is None and stored_progress is None:
+        raise NotFoundError("there is no such group")
+    return Position(stored_header, PROGRESS.decode(stored_progress))
+
+
+class Join:
+    """Settles one chunk of a group's decisions."""
+
+    def __init__(
+        self, store: Store, keys: GroupKeys, read_ahead: ReadAhead, window: Window, missing_reward: float | None
+    ) -> None:
+        self._store, self._keys, self._read_ahead = store, keys, read_ahead
+        self._window, self._missing_reward = window, missing_reward
+        # The window knows of the outages up to this moment, so it must not be applied to a later one.
+        self._now = time.time()
+
+    async def run(self) -> Position | None:
+        """None if the group has no record of its progress."""
+        keys, read_ahead = self._keys, self._read_ahead
+        for _ in range(MOST_TRIES):
+            frontier, limit = read_ahead.frontier, read_ahead.decisions
+            stored_header, stored_progress, decisions, feedback = await self._store.read(
+                HEADER.get(keys),
+                PROGRESS.get(keys),
+                waiting.get_decisions(keys, frontier, b"", limit),
+                waiting.get_feedback(keys, frontier, b"", 2 * limit),
+            )
+            if stored_progress is None:
+                return None
+            progress = PROGRESS.decode(stored_progress)
+            if progress.frontier != frontier:
+                read_ahead.frontier = progress.frontier
                 continue
-        pace.frontier = result.ledger.frontier
-        joined.due = await _plan(store, keys, settings, pace, result, passed, ahead)
-        return joined
-    raise UnavailableError("the group keeps changing under this learner")
+            ahead = await self._chunk(decisions, limit, feedback, 2 * limit)
+            passed = await self._passed(progress) if frontier else Chunk()
+            settlement = settle(progress, passed, ahead, Rule(self._window, self._missing_reward, self._now))
+            records: list[Record] | None = []
+            if settlement.progress != progress:
+                records = await self._commit(stored_header, stored_progress, settlement)
+            if records is not None:
+                read_ahead.frontier = settlement.progress.frontier
+                due = await self._plan(settlement, passed, ahead)
+                return Position(stored_header, settlement.progress, records, due)
+        raise UnavailableError("the group keeps changing under this learner")
 
+    async def _chunk(self, decisions: list[bytes], limit: int, feedback: list[bytes], feedback_limit: int) -> Chunk:
+        if decisions and len(feedback) == feedback_limit:
+            first, end = decisions[0][:KEY_BYTES], key_after(decisions[-1][:KEY_BYTES])
+            if feedback[-1] < end:
+                # Slates have many rewards each, so that those read do not cover the decisions read.
+                (feedback,) = await self._store.read(waiting.get_feedback(self._keys, first, end))
+        return Chunk(_paired(decisions, feedback), truncated=len(decisions) == limit)
 
-async def append(store: Store, keys: GroupKeys, settled: list[Settled]) -> bool:
-    """Log decisions whose rewards are already known. False if the group does not exist."""
-    while True:
-        (stored,) = await store.read(get(keys.ledger))
-        if stored is None:
-            return False
-        ledger = codec.decode(stored, Ledger)
-        ledger = structs.replace(
-            ledger,
-            decisions=ledger.decisions + len(settled),
-            answered=ledger.answered + len(settled),
-            rewards=ledger.rewards + sum(len(each.rewards) - each.rewards.count(None) for each in settled),
+    async def _passed(self, progress: Progress) -> Chunk:
+        """The oldest decisions below the frontier and, if they could be settled, any others there with feedback."""
+        keys, usual = self._keys, self._read_ahead.decisions
+        out_of_order = Reporting(progress, self._missing_reward).everything or not progress.overtook
+        limit = max(SMALLEST_CHUNK, usual // 4) if out_of_order else usual
+        feedback_limit = LARGEST_CHUNK if out_of_order else 2 * usual
+        decisions, feedback = await self._store.read(
+            waiting.get_decisions(keys, b"", progress.frontier, limit),
+            waiting.get_feedback(keys, b"", progress.frontier, feedback_limit),
         )
-        _, logging = _logging(keys, ledger, settled, time.time())
-        transaction = [require_value(keys.ledger, stored), *logging, add(keys.agenda, keys.wake)]
-        if await store.run(transaction, durable=True) is not None:
-            return True
+        passed = await self._chunk(decisions, limit, feedback, feedback_limit)
+        if out_of_order and passed.truncated:
+            with_feedback = {member[:KEY_BYTES] for member in feedback}
+            reads = [waiting.get_decision(keys, key) for key in sorted(with_feedback) if key > passed.waiting[-1].key]
+            found = await self._store.read(*reads) if reads else []
+            passed.later_with_feedback = _paired([member for members in found for member in members], feedback)
+            passed.rest_unseen = not progress.overtook and len(feedback) < feedback_limit
+        return passed
 
+    async def _commit(
+        self, stored_header: bytes | None, stored_progress: bytes, settlement: Settlement
+    ) -> list[Record] | None:
+        """The records that were logged. None if the group has changed since it was read."""
+        keys, progress = self._keys, settlement.progress
+        progress.answered_from = max(progress.answered_from, waiting.first_key_at(self._window.oldest_open(self._now)))
+        records, log_writes = log.append(keys, progress, log.outcomes(time.time(), settlement.settled))
+        transaction = [
+            HEADER.require(keys, stored_header),
+            PROGRESS.require(keys, stored_progress),
+            check_is_set(keys.log),
+            check_is_set(keys.answered),
+            *self._require_no_late_feedback(settlement),
+            # A full store takes a transaction that begins with a removal.
+            waiting.remove_answered_before(keys, progress.answered_from),
+            *self._clearing(settlement.done),
+            *log_writes,
+        ]
+        return None if await self._store.run(transaction) is None else records
 
-async def _page(
-    store: Store, keys: GroupKeys, decisions: list[bytes], limit: int, answers: list[bytes], answer_limit: int
-) -> Page:
-    if decisions and len(answers) == answer_limit and answers[-1] < (end := after(decisions[-1][:KEY_BYTES])):
-        # Slates have many answers each, so that the answers read do not cover the decisions read.
-        (answers,) = await store.read(members(keys.answers, decisions[0][:KEY_BYTES], end))
-    return Page(_paired(decisions, answers), len(decisions) == limit)
+    def _require_no_late_feedback(self, settlement: Settlement) -> Transaction:
+        """A reward may reach an expired decision just in time, and must then be learned."""
+        if not settlement.expired:
+            return []
+        first, last = settlement.expired[0].key, settlement.expired[-1].key
+        known = sum(len(each.feedback) for each in settlement.done if first <= each.key <= last)
+        return [waiting.require_feedback_count(self._keys, first, last, known)]
 
+    def _clearing(self, done: list[Waiting]) -> Transaction:
+        keys, writes = self._keys, []
+        feedback = [member for each in done for member in each.feedback]
+        answered = [each for each in done if each.answered]
+        if done:
+            writes.append(waiting.remove_decisions(keys, [each.member for each in done]))
+        if feedback:
+            writes.append(waiting.remove_feedback(keys, feedback))
+        if answered:
+            writes.append(waiting.add_answered(keys, [each.key for each in answered]))
+        # /shown may have come since the read.
+        return writes + [waiting.remove_feedback_of(keys, each.key) for each in answered if each.decision.deferred]
 
-def _paired(decisions: list[bytes], answers: list[bytes]) -> list[Waiting]:
-    answers_to: dict[bytes, list[bytes]] = {}
-    for answer in answers:
-        answers_to.setdefault(answer[:KEY_BYTES], []).append(answer)
-    return [
-        Waiting(key := member[:KEY_BYTES], member, codec.decode(member[KEY_BYTES:], Decision), answers_to.get(key, []))
-        for member in decisions
-    ]
+    async def _plan(self, settlement: Settlement, passed: Chunk, ahead: Chunk) -> float | None:
+        """Size the next chunk, and say when the next visit is due."""
+        read_ahead, last_size = self._read_ahead, self._read_ahead.decisions
+        done = {each.key for each in settlement.done}
+        reports_everything = Reporting(settlement.progress, self._missing_reward).everything
+        margin = SMALLEST_CHUNK * (4 if reports_everything else 1)
+        read_ahead.decisions = min(LARGEST_CHUNK, 2 * len(done) + margin)
 
-
-async def _passed(store: Store, keys: GroupKeys, ledger: Ledger, settings: Settings, page: int) -> Page:
-    """The oldest decisions below the frontier and, if they could be settled, any others there that have answers."""
-    search = Reporting(ledger, settings.missing_reward).everything or not ledger.overtook
-    limit, answer_limit = (max(SMALLEST_PAGE, page // 4), LARGEST_PAGE) if search else (page, 2 * page)
-    decisions, answers = await store.read(
-        members(keys.decisions, b"", ledger.frontier, limit), members(keys.answers, b"", ledger.frontier, answer_limit)
-    )
-    passed = await _page(store, keys, decisions, limit, answers, answer_limit)
-    if search and passed.truncated:
-        beyond = sorted({answer[:KEY_BYTES] for answer in answers if answer[:KEY_BYTES] > passed.waiting[-1].key})
-        found = await store.read(*(members(keys.decisions, key, after(key)) for key in beyond)) if beyond else []
-        passed.answered_later = _paired([member for hits in found for member in hits], answers)
-        passed.rest_unseen = not ledger.overtook and len(answers) < answer_limit
-    return passed
-
-
-def _clearing(keys: GroupKeys, result: Settlement) -> list[Operation]:
-    """Take the settled decisions off the waiting list, unless a reward reached an expired one just in time."""
-    operations = []
-    if result.expired:
-        first, last = result.expired[0].key, result.expired[-1].key
-        known = sum(len(waiting.answers) for waiting in result.done if first <= waiting.key <= last)
-        operations.append(require_count(keys.answers, first, after(last), known))
-    if result.done:
-        operations.append(remove(keys.decisions, [waiting.member for waiting in result.done]))
-    if answers := [answer for waiting in result.done for answer in waiting.answers]:
-        operations.append(remove(keys.answers, answers))
-    # /shown may have come since the read.
-    deferred = (waiting.key for waiting in result.done if waiting.decision.deferred and waiting.complete)
-    return operations + [remove_range(keys.answers, key, after(key)) for key in deferred]
-
-
-def _logging(
-    keys: GroupKeys, ledger: Ledger, settled: list[Settled], now: float
-) -> tuple[list[tuple[int, int, Entry]], list[Operation]]:
-    """Advance the ledger past new log entries, and give the operations that store both."""
-    entries, logged = [], []
-    for start in range(0, len(settled), ENTRY_DECISIONS):
-        mark = offset_bytes(ledger.log_end) + os.urandom(MARK_BYTES - OFFSET_BYTES)
-        entry = Entry(now, settled[start : start + ENTRY_DECISIONS], mark, ledger.last_mark)
-        member, ledger.last_mark = mark + codec.encode(entry), mark
-        entries.append((ledger.log_end, ledger.log_end + len(member), entry))
-        logged.append(member)
-        ledger.log_end += len(member)
-    stored = put(keys.ledger, codec.encode(ledger))
-    return entries, [add(keys.log, logged), stored] if logged else [stored]
-
-
-async def _plan(
-    store: Store, keys: GroupKeys, settings: Settings, pace: Pace, result: Settlement, passed: Page, ahead: Page
-) -> float | None:
-    """Size the next page, and say when the next visit is due."""
-    page, progress = pace.page, len(result.done)
-    reporting = Reporting(result.ledger, settings.missing_reward)
-    pace.page = min(LARGEST_PAGE, 2 * progress + SMALLEST_PAGE * (4 if reporting.everything else 1))
-    done = {waiting.key for waiting in result.done}
-    crossed = ahead.truncated and result.ledger.frontier > ahead.waiting[-1].key
-    truncated = [read for read in (passed, ahead) if read.truncated]
-    if crossed or any(read.waiting[-1].key in done or 2 * progress >= page for read in truncated):
-        pace.page = min(LARGEST_PAGE, max(pace.page, 2 * page))
-        return 0
-    oldest = next((each.key for read in (passed, ahead) for each in read.waiting if each.key not in done), None)
-    if oldest is None:
-        return None
-    if ahead.truncated and await _answered_beyond(store, keys, ahead.waiting[-1]):
-        pace.page = LARGEST_PAGE
-        if page < LARGEST_PAGE:
+        frontier_ran_out = ahead.truncated and settlement.progress.frontier > ahead.waiting[-1].key
+        ended_done = any(chunk.truncated and chunk.waiting[-1].key in done for chunk in (passed, ahead))
+        mostly_done = (passed.truncated or ahead.truncated) and 2 * len(done) >= last_size
+        if frontier_ran_out or ended_done or mostly_done:
+            read_ahead.decisions = min(LARGEST_CHUNK, max(read_ahead.decisions, 2 * last_size))
             return 0
-    return key_time(oldest) + settings.reward_window_seconds
+
+        oldest = next((each for each in passed.waiting + ahead.waiting if each.key not in done), None)
+        if oldest is None:
+            return None
+        if ahead.truncated and await self._hides_answered_decisions(ahead.waiting[-1]):
+            read_ahead.decisions = LARGEST_CHUNK
+            if last_size < LARGEST_CHUNK:
+                return 0
+        deadline = self._window.deadline(key_time(oldest.key))
+        return self._now + OUTAGE_RETRY_SECONDS if deadline == inf else deadline
+
+    async def _hides_answered_decisions(self, last: Waiting) -> bool:
+        """Whether stragglers filled the chunk, while the caller reports the outcomes of the decisions behind them."""
+        keys = self._keys
+        (sample,) = await self._store.read(waiting.get_feedback(keys, last.key, b"", SMALLEST_CHUNK))
+        rewards = [reward for slot, reward in map(waiting.decode_feedback, sample) if slot != SHOWN]
+        only_clicks = len(set(rewards)) <= 1 and 0 not in rewards
+        if only_clicks:
+            return False
+        (decisions,) = await self._store.read(waiting.count_decisions(keys, last.key, limit=MOST_COUNTED))
+        half_the_slots = decisions * len(last.rewards) / 2
+        # The same sample says how much of the feedback is rewards, and not confirmations.
+        needed = ceil(half_the_slots * len(sample) / len(rewards))
+        (feedback,) = await self._store.read(waiting.count_feedback(keys, last.key, limit=needed))
+        return bool(feedback >= needed)
 
 
-async def _answered_beyond(store: Store, keys: GroupKeys, last: Waiting) -> bool:
-    """Whether a run of strays has filled the page while most decisions behind it have rewards that vary."""
-    decisions, answers, sample = await store.read(
-        count(keys.decisions, last.key),
-        count(keys.answers, last.key),
-        members(keys.answers, last.key, b"", SMALLEST_PAGE),
-    )
-    rewards = [reward for slot, reward in map(read_answer, sample) if slot != SHOWN]
-    varied = any(reward != rewards[0] or reward == 0 for reward in rewards)
-    return varied and 2 * answers * len(rewards) >= decisions * len(last.rewards) * len(sample)
+def _paired(decisions: list[bytes], feedback: list[bytes]) -> list[Waiting]:
+    by_decision: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for member in feedback:
+        by_decision[member[:KEY_BYTES]].append(member)
+    return [Waiting(member, by_decision.get(member[:KEY_BYTES], [])) for member in decisions]

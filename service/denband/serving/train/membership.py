@@ -3,13 +3,13 @@
 import os
 import time
 from hashlib import blake2b
+from math import ceil
 
-from denband.serving.state.keys import PARTITIONS, WORKERS
+from denband.serving.state import workers as leases
+from denband.serving.state.keys import PARTITIONS
 from denband.store.interface import Store
-from denband.store.operations import add, members, remove, remove_range
 
 LEASE_SECONDS = 3.0
-_TIME_BYTES = 6
 
 
 class Membership:
@@ -22,34 +22,24 @@ class Membership:
 
     async def renew(self) -> None:
         now = time.time()
-        old, self._lease = self._lease, _stamp(now + LEASE_SECONDS) + self._id
-        (leases,) = await self._store.read(
-            remove(WORKERS, [old]),
-            remove_range(WORKERS, b"", _stamp(now)),
-            add(WORKERS, [self._lease]),
-            members(WORKERS),
-        )
-        workers = sorted({lease[_TIME_BYTES:] for lease in leases})
+        old, self._lease = self._lease, leases.lease(self._id, now + LEASE_SECONDS)
+        (live,) = await self._store.read(*leases.renew(old, self._lease, now))
+        workers = sorted(set(map(leases.holder, live)))
         if workers != self.workers:
             self.workers = workers
             self.partitions = [partition for partition, owner in enumerate(owners(workers)) if owner == self._id]
 
     async def leave(self) -> None:
-        await self._store.run([remove(WORKERS, [self._lease])])
+        await self._store.run([leases.release(self._lease)])
 
 
 def owners(workers: list[bytes]) -> list[bytes]:
     """Rendezvous hashing with a cap: shares are even, and few partitions move when a worker comes or goes."""
-    room = dict.fromkeys(workers, -(-PARTITIONS // len(workers)))
+    room = dict.fromkeys(workers, ceil(PARTITIONS / len(workers)))
     chosen = []
     for partition in range(PARTITIONS):
-        owner = max(
-            (each for each in workers if room[each]), key=lambda each: blake2b(b"%c%b" % (partition, each)).digest()
-        )
+        draws = {worker: blake2b(b"%c%b" % (partition, worker)).digest() for worker in workers if room[worker]}
+        owner = max(draws, key=draws.__getitem__)
         room[owner] -= 1
         chosen.append(owner)
     return chosen
-
-
-def _stamp(moment: float) -> bytes:
-    return int(moment * 1000).to_bytes(_TIME_BYTES)

@@ -1,20 +1,17 @@
 """Writes what a learner has learned: the small serving copy each time, and the whole state now and then."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-from msgspec import Raw
 
 from denband.errors import UnreadableStateError
-from denband.serving.state.damage import replacing_summary
-from denband.serving.state.groups import Groups
+from denband.serving.groups import Groups
+from denband.serving.state import Transaction, published, summaries
+from denband.serving.state import log as group_log
+from denband.serving.state.groups import HEADER, Progress
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.records import OFFSET_BYTES, Birth, Ledger, offset_bytes, version
+from denband.serving.state.published import CHANGES, CHECKPOINT, TALLY
 from denband.serving.train.ensemble import Ensemble
-from denband.serving.train.joining import Pace
+from denband.serving.train.ensembles import Cached
 from denband.store import codec
-from denband.store import operations as op
 from denband.store.interface import Store
 
 # A checkpoint is written once the log since the last has grown as large as the state, or at least this large.
@@ -23,75 +20,83 @@ LEAST_CHECKPOINT_BYTES = 2**15
 log = logging.getLogger("denband")
 
 
-@dataclass(slots=True)
-class Resident:
-    """An ensemble in this worker's memory, and how much of it the store is known to have."""
+class Publisher:
+    def __init__(self, store: Store, groups: Groups) -> None:
+        self._store, self._groups = store, groups
+        # Of all the serving copies that this worker has written.
+        self.published_bytes = 0
 
-    stored_birth: bytes
-    birth: Birth
-    ensemble: Ensemble
-    checkpointed: int
-    published: bytes = b""
-    published_bytes: int = 0
-    changes_published: int = -1
-    pace: Pace = field(default_factory=Pace)
+    async def publish(self, keys: GroupKeys, cached: Cached, progress: Progress, kept_bytes: int) -> bool:
+        """True once the store has this, or something newer. False if the ensemble is no longer the group's."""
+        ensemble = cached.ensemble
+        version = published.version(
+            cached.header.created, ensemble.policy_revision, ensemble.offset, progress.decisions
+        )
+        must_trim = cached.kept_bytes != kept_bytes and await self._keeps_too_much(keys, cached, kept_bytes)
+        if version == cached.published_version and not must_trim:
+            cached.kept_bytes = kept_bytes
+            return True
 
+        ensemble.summary.settled, ensemble.summary.answered = progress.decisions, progress.answered
+        scorer = ensemble.model.scorer()
+        member = published.scorer_member(version, scorer.state())
+        self.published_bytes += len(member)
+        transaction = [*_conditions(keys, cached, version), *_publication(keys, cached, member)]
+        grown = ensemble.offset - cached.checkpoint_offset
+        if must_trim or grown >= max(LEAST_CHECKPOINT_BYTES, ensemble.model.nbytes):
+            transaction = [CHECKPOINT.get(keys), *transaction, *_checkpointing(keys, ensemble, kept_bytes)]
 
-async def publish(
-    store: Store,
-    groups: Groups,
-    keys: GroupKeys,
-    resident: Resident,
-    ledger: Ledger,
-    kept_bytes: int,
-    switching: Sequence[op.Operation],
-) -> bool:
-    """True once the store has this, or more of the same. False if the ensemble is no longer the group's."""
-    ensemble, summary, born = resident.ensemble, resident.ensemble.summary, resident.birth.key
-    new = version(born, ensemble.policy_revision, ensemble.offset, ledger.decisions)
-    if new == resident.published:
+        outcome = await self._store.run(transaction)
+        if outcome is None:
+            if not await self._is_overtaken(keys, cached, version):
+                return False
+        else:
+            cached.published_changes, cached.kept_bytes = ensemble.summary.changes, kept_bytes
+            if outcome:
+                cached.checkpoint_offset = ensemble.offset
+                _log_if_damaged(outcome[0], ensemble)
+        cached.published_version = version
+        self._groups.install(keys, cached.stored_header, version, scorer)
         return True
-    summary.settled, summary.answered = ledger.decisions, ledger.answered
-    scorer = ensemble.model.scorer()
-    same_group = op.require_value(keys.birth, resident.stored_birth)
-    transaction = [same_group, op.require_count(keys.scorer, op.after(new), op.after(born), 0)]
-    if ensemble.mark:
-        # A failover may have lost the entries that were just learned.
-        transaction.append(op.require_count(keys.log, ensemble.mark, op.after(ensemble.mark), 1))
-    copy = new + codec.encode(scorer.state())
-    resident.published_bytes += len(copy)
-    transaction += (op.delete(keys.scorer), op.add(keys.scorer, [copy]))
-    transaction += (*replacing_summary(keys, summary), *switching)
-    if summary.changes != resident.changes_published and ensemble.changes:
-        transaction.append(op.put(keys.changes, codec.encode(ensemble.changes)))
+
+    async def _keeps_too_much(self, keys: GroupKeys, cached: Cached, kept_bytes: int) -> bool:
+        """Whether retention has been lowered since the last checkpoint trimmed the log."""
+        oldest = min(cached.checkpoint_offset - kept_bytes, group_log.offset_of(cached.ensemble.last_record))
+        return oldest > 0 and await self._store.read(group_log.has_any_before(keys, oldest)) != [0]
+
+    async def _is_overtaken(self, keys: GroupKeys, cached: Cached, version: bytes) -> bool:
+        conditions = [HEADER.require(keys, cached.stored_header), published.require_newer_scorers(keys, version, 1)]
+        return await self._store.run(conditions) is not None
+
+
+def _conditions(keys: GroupKeys, cached: Cached, version: bytes) -> Transaction:
+    conditions = [HEADER.require(keys, cached.stored_header), published.require_newer_scorers(keys, version, 0)]
+    if cached.ensemble.last_record:
+        # A failover may have lost the records that were just learned.
+        conditions.append(group_log.require_record(keys, cached.ensemble.last_record))
+    return conditions
+
+
+def _publication(keys: GroupKeys, cached: Cached, scorer_member: bytes) -> Transaction:
+    ensemble = cached.ensemble
+    writes = [*published.replace_scorer(keys, scorer_member), *summaries.replace(keys, ensemble.summary)]
+    if ensemble.changes and ensemble.summary.changes != cached.published_changes:
+        writes.append(CHANGES.put(keys, ensemble.changes))
     if ensemble.tally:
-        transaction.append(op.put(keys.tally, codec.encode(ensemble.tally.state())))
-    if switching or ensemble.offset - resident.checkpointed >= max(LEAST_CHECKPOINT_BYTES, ensemble.model.nbytes):
-        # The last entry always stays, for the condition above.
-        oldest = min(max(ensemble.offset - kept_bytes, 0), int.from_bytes(ensemble.mark[:OFFSET_BYTES]))
-        transaction.insert(0, op.get(keys.checkpoint))
-        transaction.append(op.put(keys.checkpoint, codec.encode(ensemble.checkpoint())))
-        transaction.append(op.remove_range(keys.log, b"", offset_bytes(oldest)))
-
-    replaced = await store.run(transaction)
-    if replaced is None:
-        overtaken = op.require_count(keys.scorer, op.after(new), version(born, ensemble.policy_revision + 1), 1)
-        if await store.run([same_group, overtaken]) is None:
-            return False
-    else:
-        resident.changes_published = summary.changes
-        if replaced:
-            resident.checkpointed = ensemble.offset
-            _note_if_damaged(replaced[0], ensemble)
-    resident.published = new
-    groups.install(keys, resident.stored_birth, new, scorer)
-    return True
+        writes.append(TALLY.put(keys, ensemble.tally.state()))
+    return writes
 
 
-def _note_if_damaged(checkpoint: bytes | None, ensemble: Ensemble) -> None:
+def _checkpointing(keys: GroupKeys, ensemble: Ensemble, kept_bytes: int) -> Transaction:
+    # The last record always stays, since publishing requires it.
+    oldest = min(max(ensemble.offset - kept_bytes, 0), group_log.offset_of(ensemble.last_record))
+    return [group_log.trim(keys, oldest), CHECKPOINT.put(keys, ensemble.checkpoint())]
+
+
+def _log_if_damaged(replaced_checkpoint: bytes | None, ensemble: Ensemble) -> None:
     try:
-        if checkpoint:
-            codec.decode(checkpoint, Raw)
+        if replaced_checkpoint:
+            codec.check(replaced_checkpoint)
     except UnreadableStateError as error:
         names = ensemble.summary.group, ensemble.summary.placement
         log.error("Replaced the checkpoint of group %r of placement %r from memory, losing nothing: %s", *names, error)

@@ -1,16 +1,19 @@
 """The rule for when a decision is learned.
 
 Clicks come at once and silences only when the window ends, so learning each as it came would favour clicks.
-Decisions therefore settle in order. The exception is a caller that evidently reports every outcome: its stray
-unanswered decisions are passed over, and settle whenever their answer comes or their window ends.
+Decisions therefore settle in order. The exception is a caller that evidently reports every outcome: its stragglers,
+the few decisions that it has not answered, are passed over, and settle when their reward comes or their window ends.
 """
 
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from denband.serving.state.records import SHOWN, Decision, Ledger, Settled, key_time, read_answer
-from denband.store.operations import after
+from denband.serving.state.groups import Progress
+from denband.serving.state.log import Settled
+from denband.serving.state.waiting import KEY_BYTES, SHOWN, decode_decision, decode_feedback, key_after, key_time
+from denband.serving.train.silences import fill_silences
+from denband.serving.windows import Window
 
 RECENT_DECISIONS = 64
 FEWEST_TO_JUDGE = 10
@@ -22,42 +25,55 @@ _RECENT_MASK = 2**RECENT_DECISIONS - 1
 
 
 class Waiting:
-    """A decision in the store, with the answers that it has so far."""
+    """A decision in the store, with the feedback that it has so far."""
 
-    __slots__ = ("answers", "complete", "decision", "key", "member", "rewards")
+    __slots__ = ("answered", "decision", "feedback", "key", "member", "rewards")
 
-    def __init__(self, key: bytes, member: bytes, decision: Decision, answers: list[bytes]) -> None:
-        self.key, self.member, self.decision, self.answers = key, member, decision, answers
-        self.rewards: list[float | None] = [None] * len(decision.arms)
-        for answer in answers:
-            slot, reward = read_answer(answer)
+    def __init__(self, member: bytes, feedback: list[bytes]) -> None:
+        self.member, self.feedback = member, feedback
+        self.key, self.decision = member[:KEY_BYTES], decode_decision(member)
+        self.rewards: list[float | None] = [None] * len(self.decision.arms)
+        for slot, reward in map(decode_feedback, feedback):
             if slot != SHOWN:
                 self.rewards[slot] = reward
-        self.complete = None not in self.rewards
+        self.answered = None not in self.rewards
 
     @property
     def unseen(self) -> bool:
         """Deferred and not confirmed: it does not count, so it holds nothing up."""
-        return self.decision.deferred and not self.answers
+        return self.decision.deferred and not self.feedback
 
 
 @dataclass(slots=True)
-class Page:
+class Chunk:
     """Waiting decisions in order, and whether more follow them."""
 
     waiting: list[Waiting] = field(default_factory=list)
     truncated: bool = False
-    # Those of the following that have answers, if they were looked for, and whether none of the others counts.
-    answered_later: list[Waiting] = field(default_factory=list)
+    # Those of the following that have feedback, if they were looked for, and whether none of the others counts.
+    later_with_feedback: list[Waiting] = field(default_factory=list)
     rest_unseen: bool = False
 
 
 @dataclass(slots=True)
+class Rule:
+    """What settling depends on, besides the decisions."""
+
+    window: Window
+    missing_reward: float | None
+    now: float
+
+    def has_expired(self, waiting: Waiting) -> bool:
+        return self.window.deadline(key_time(waiting.key)) <= self.now
+
+
+@dataclass(slots=True)
 class Settlement:
-    ledger: Ledger
+    progress: Progress
+    # The decisions that leave the waiting set, and what there is to learn from them.
     done: list[Waiting]
     settled: list[Settled]
-    # The decisions whose window ended: no answer may have reached them since they were read.
+    # Those of them whose window ended: no feedback may have reached them since they were read.
     expired: list[Waiting]
 
 
@@ -66,9 +82,9 @@ class Reporting:
 
     __slots__ = ("_silence", "bits", "count", "last_reward", "variety")
 
-    def __init__(self, ledger: Ledger, missing_reward: float | None) -> None:
-        self.bits, self.count = ledger.recent, ledger.recent_count
-        self.last_reward, self.variety = ledger.last_reward, ledger.variety
+    def __init__(self, progress: Progress, missing_reward: float | None) -> None:
+        self.bits, self.count = progress.recent, progress.recent_count
+        self.last_reward, self.variety = progress.last_reward, progress.variety
         self._silence = missing_reward or 0.0
 
     def observe(self, waiting: Waiting) -> None:
@@ -81,7 +97,7 @@ class Reporting:
             elif self.variety:
                 self.variety -= 1
             self.last_reward = reward
-        self.bits = (self.bits << 1 | waiting.complete) & _RECENT_MASK
+        self.bits = (self.bits << 1 | waiting.answered) & _RECENT_MASK
         if self.count < RECENT_DECISIONS:
             self.count += 1
 
@@ -89,99 +105,104 @@ class Reporting:
     def everything(self) -> bool:
         return self.variety > 0 and self.count >= FEWEST_TO_JUDGE and self.bits.bit_count() >= NEARLY_ALL * self.count
 
+    def recorded_in(self, progress: Progress) -> Progress:
+        return structs.replace(
+            progress, recent=self.bits, recent_count=self.count, last_reward=self.last_reward, variety=self.variety
+        )
 
-def settle(ledger: Ledger, passed: Page, ahead: Page, expiry: float, missing_reward: float | None) -> Settlement:
-    """Settle what the rule allows.
 
-    `passed` is the oldest decisions below the frontier, and `ahead` those from the frontier on. Decisions made at or
-    before `expiry` have run out of time.
-    """
-    done: list[Waiting] = []
-    expired: list[Waiting] = []
-    strays: list[Waiting] = []
+class _Walk:
+    """Takes decisions in order, for as long as all before them are settled. The rest are stragglers."""
 
-    unblocked = True
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self.in_order = True
+        self.done: list[Waiting] = []
+        self.expired: list[Waiting] = []
+        self.stragglers: list[Waiting] = []
 
-    def take(decisions: list[Waiting]) -> None:
-        """In order, for as long as all before are settled. The rest are strays."""
-        nonlocal unblocked
+    def take(self, decisions: list[Waiting]) -> None:
         for waiting in decisions:
-            if unblocked and waiting.complete:
-                done.append(waiting)
-            elif unblocked and key_time(waiting.key) <= expiry:
-                done.append(waiting)
-                expired.append(waiting)
+            if self.in_order and waiting.answered:
+                self.done.append(waiting)
+            elif self.in_order and self._rule.has_expired(waiting):
+                self.done.append(waiting)
+                self.expired.append(waiting)
             else:
-                strays.append(waiting)
-                unblocked = unblocked and waiting.unseen
+                self.stragglers.append(waiting)
+                self.in_order = self.in_order and waiting.unseen
 
-    take(passed.waiting)
-    unblocked = unblocked and (passed.rest_unseen or not passed.truncated)
-    take(passed.answered_later)
+    def take_answered_stragglers(self) -> None:
+        answered = [waiting for waiting in self.stragglers if waiting.answered]
+        self.done = sorted(self.done + answered, key=lambda waiting: waiting.key)
+        self.stragglers = [waiting for waiting in self.stragglers if not waiting.answered]
 
-    reach = _reach(ledger, ahead.waiting, unblocked, expiry, missing_reward)
-    while ahead.truncated and reach < len(ahead.waiting) and ahead.waiting[reach].unseen:
-        reach += 1
-    take(ahead.waiting[:reach])
-    reporting = Reporting(ledger, missing_reward)
-    for waiting in ahead.waiting[:reach]:
+
+def settle(progress: Progress, passed: Chunk, ahead: Chunk, rule: Rule) -> Settlement:
+    """Settle what the rule allows. `passed` is the oldest decisions below the frontier, and `ahead` the rest."""
+    walk = _Walk(rule)
+    walk.take(passed.waiting)
+    if passed.truncated and not passed.rest_unseen:
+        walk.in_order = False
+    walk.take(passed.later_with_feedback)
+
+    reached = ahead.waiting[: _reach(progress, ahead, walk.in_order, rule)]
+    walk.take(reached)
+    reporting = Reporting(progress, rule.missing_reward)
+    for waiting in reached:
         if not waiting.unseen:
             reporting.observe(waiting)
+    if walk.stragglers and reporting.everything:
+        walk.take_answered_stragglers()
 
-    if strays and reporting.everything:
-        done = sorted(done + [waiting for waiting in strays if waiting.complete], key=lambda each: each.key)
-        strays = [waiting for waiting in strays if not waiting.complete]
-
-    new = structs.replace(
-        ledger,
-        recent=reporting.bits,
-        recent_count=reporting.count,
-        last_reward=reporting.last_reward,
-        variety=reporting.variety,
-    )
-    if not strays and not passed.truncated:
+    new = reporting.recorded_in(progress)
+    if not walk.stragglers and not passed.truncated:
         new.frontier, new.overtook = b"", False
-    elif reach:
-        new.frontier = after(ahead.waiting[reach - 1].key)
-        new.overtook = ledger.overtook or any(not waiting.decision.deferred for waiting in strays)
-    if expired:
-        new.expired_through = max(ledger.expired_through, expired[-1].key)
-    return Settlement(new, done, _outcomes(new, done, missing_reward), expired)
+    elif reached:
+        new.frontier = key_after(reached[-1].key)
+        new.overtook = progress.overtook or any(not waiting.decision.deferred for waiting in walk.stragglers)
+    if walk.expired:
+        new.expired_through = max(progress.expired_through, walk.expired[-1].key)
+    return Settlement(new, walk.done, _outcomes(new, walk.done, rule), walk.expired)
 
 
-def _reach(ledger: Ledger, ahead: list[Waiting], unblocked: bool, expiry: float, missing_reward: float | None) -> int:
+def _reach(progress: Progress, ahead: Chunk, in_order: bool, rule: Rule) -> int:
     """How many decisions the frontier passes: up to the last one that can be settled now."""
-    start = 0
-    if unblocked:
-        while start < len(ahead) and (ahead[start].complete or key_time(ahead[start].key) <= expiry):
-            start += 1
+    decisions, reach = ahead.waiting, 0
+    while in_order and reach < len(decisions) and (decisions[reach].answered or rule.has_expired(decisions[reach])):
+        reach += 1
+    if any(waiting.answered for waiting in decisions[reach:]):
+        reach = _reach_past_stragglers(Reporting(progress, rule.missing_reward), decisions, reach, in_order)
+    # A chunk of unseen decisions must not hide those behind it.
+    while ahead.truncated and reach < len(decisions) and decisions[reach].unseen:
+        reach += 1
+    return reach
+
+
+def _reach_past_stragglers(reporting: Reporting, decisions: list[Waiting], start: int, in_order: bool) -> int:
     reach = start
-    if not any(waiting.complete for waiting in ahead[start:]):
-        return reach
-    reporting = Reporting(ledger, missing_reward)
-    for position, waiting in enumerate(ahead):
+    for position, waiting in enumerate(decisions):
         if waiting.unseen:
             continue
         reporting.observe(waiting)
         if position >= start:
-            unblocked = unblocked and waiting.complete
-            if unblocked or (waiting.complete and reporting.everything):
+            in_order = in_order and waiting.answered
+            if in_order or (waiting.answered and reporting.everything):
                 reach = position + 1
     return reach
 
 
-def _outcomes(ledger: Ledger, done: list[Waiting], missing_reward: float | None) -> list[Settled]:
-    """What there is to learn from the decisions that are done, counted into the ledger."""
+def _outcomes(progress: Progress, done: list[Waiting], rule: Rule) -> list[Settled]:
+    """What there is to learn from the decisions that are done, counted into `progress`."""
     settled = []
     for waiting in done:
-        rewards = waiting.rewards
-        if waiting.complete:
-            ledger.answered += 1
-        elif not waiting.unseen:
-            rewards = [missing_reward if reward is None else reward for reward in rewards]
-        if known := len(rewards) - rewards.count(None):
-            ledger.rewards += known
+        if waiting.unseen:
+            continue
+        interrupted = rule.window.interrupted(key_time(waiting.key))
+        rewards = fill_silences(progress, waiting.rewards, rule.missing_reward, interrupted=interrupted)
+        progress.answered += waiting.answered
+        if rewards.count(None) < len(rewards):
             settled.append(Settled(waiting.key, waiting.decision, rewards))
-    ledger.decisions += len(done)
-    ledger.dropped += len(done) - len(settled)
+    progress.decisions += len(done)
+    progress.dropped += len(done) - len(settled)
     return settled

@@ -8,7 +8,7 @@ from random import Random
 from re import compile as pattern
 
 from denband.serving.state.keys import GROUP_ID_BYTES
-from denband.serving.state.records import KEY_BYTES, KEY_TIME_BYTES, Decision
+from denband.serving.state.waiting import KEY_BYTES, KEY_TIME_BYTES, Decision
 
 PREFIX = "dnb_"
 SLATE, UNCONFIRMED, DEFERRED = 1, 2, 4

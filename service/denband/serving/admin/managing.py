@@ -1,0 +1,84 @@
+"""What an operator changes: settings, and the forgetting or repair of groups and placements."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from denband.errors import NotFoundError
+from denband.serving.admin.repairing import Repair, Repaired
+from denband.serving.decision_ids import KeyClock
+from denband.serving.groups import Groups
+from denband.serving.pacing import chunks
+from denband.serving.state import own_ids, schedule, summaries
+from denband.serving.state.keys import GroupKeys, keys_named, placement_id
+from denband.serving.state.placements import Placement, Placements, Settings
+from denband.serving.train.learner import Learner
+from denband.store.interface import Store
+
+# A group follows these only when it is visited.
+_NEED_A_VISIT = ("policy", "parameters", "reward_window_seconds", "retention_megabytes")
+
+log = logging.getLogger("denband")
+
+
+class Manager:
+    def __init__(
+        self,
+        store: Store,
+        placements: Placements,
+        groups: Groups,
+        learner: Learner,
+        clock: KeyClock,
+        propagated: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`propagated` waits until every healthy worker has seen a change to the registry."""
+        self._store, self._placements, self._groups = store, placements, groups
+        self._learner, self._clock, self._propagated = learner, clock, propagated
+
+    async def settings(self, placement: str) -> Settings:
+        await self._placements.sync()
+        return self._placements.settings(placement_id(placement))
+
+    async def configure(self, placement: str, changes: dict[str, Any]) -> Settings:
+        new = (await self._placements.configure(placement, changes)).settings
+        await self._propagated()
+        # Even if nothing changed, since this may repeat a call that failed before it had woken every group.
+        if changes.keys() & _NEED_A_VISIT:
+            await self._for_each_group(placement, lambda keys: self._store.run(schedule.wake_even_if_full(keys)))
+        return new
+
+    async def forget_group(self, placement: str, group: str) -> None:
+        if not await self._groups.forget(keys_named(placement, group)):
+            raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+
+    async def forget_placement(self, placement: str) -> None:
+        """The settings go last, so that a call that is cut short can be made again."""
+        await self._placements.sync()
+        had_groups = await self._for_each_group(placement, self._groups.forget)
+        if not had_groups and placement_id(placement) not in self._placements.by_id:
+            raise NotFoundError(f"there is no placement {placement!r}")
+        await own_ids.erase(self._store, placement_id(placement))
+        await self._placements.remove(placement)
+        await self._propagated()
+        # Pages that came meanwhile made groups under the old settings.
+        await self._for_each_group(placement, self._groups.forget)
+
+    async def repair(self, placement: str, group: str) -> Repaired:
+        await self._placements.sync()
+        keys = keys_named(placement, group)
+        known = self._placements.by_id.get(keys.placement) or Placement(placement)
+        repaired = await Repair(self._store, known, group, self._clock).run()
+        if repaired.discarded:
+            log.warning("Repaired group %r of placement %r, discarding %s", group, placement, repaired.discarded)
+        await self._learner.visit(keys)
+        return repaired
+
+    async def _for_each_group(self, placement: str, action: Callable[[GroupKeys], Awaitable[object]]) -> int:
+        """Returns how many there were."""
+        count = 0
+        async for listed in summaries.groups(self._store, placement_id(placement)):
+            count += len(listed)
+            for chunk in chunks(listed):
+                await asyncio.gather(*map(action, chunk))
+        return count

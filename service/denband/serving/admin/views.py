@@ -1,0 +1,61 @@
+"""What the service says about a group."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from denband.policies.policy import Expert
+from denband.serving.state.published import ChangeRecord
+from denband.serving.state.summaries import Summary
+from denband.serving.timeline import Span
+
+
+class Period(Struct):
+    start: datetime
+    end: datetime
+    rewards: int
+    mean_reward: float
+    expert: Annotated[int, Meta(description="The expert that served.")]
+
+
+class GroupView(Struct, omit_defaults=True):
+    placement: str
+    group: str
+    policy: str
+    decisions: Annotated[int, Meta(description="Decisions recorded.")]
+    learned: Annotated[int, Meta(description="Rewards learned: one for each slot of each settled decision.")]
+    waiting: Annotated[int, Meta(description="Decisions that have been recorded and not yet learned or dropped.")]
+    dropped: Annotated[int, Meta(description="Decisions never shown, or unanswered while missing_reward was null.")]
+    mean_reward: float | None
+    experts: list[Expert]
+    change_points: list[ChangeRecord]
+    damage: Annotated[str, Meta(description="What is wrong with the group's stored state, if anything.")] | None = None
+    timeline: Annotated[list[Period], Meta(description="Only when asked for.")] | None = None
+
+
+class GroupList(Struct):
+    groups: list[GroupView]
+    total: Annotated[int, Meta(description="How many groups there are, listed or not.")]
+
+
+def group_view(summary: Summary, changes: list[ChangeRecord], *, decisions: int, dropped: int) -> GroupView:
+    """`decisions` counts all that were recorded, and `summary.settled` those that the ensemble has dealt with."""
+    return GroupView(
+        placement=summary.placement,
+        group=summary.group,
+        policy=summary.policy,
+        decisions=decisions,
+        learned=summary.learned,
+        waiting=decisions - summary.settled,
+        dropped=dropped,
+        mean_reward=summary.reward_sum / summary.learned if summary.learned else None,
+        experts=summary.experts,
+        change_points=changes,
+        damage=summary.damage,
+    )
+
+
+def period(span: Span) -> Period:
+    start, end = datetime.fromtimestamp(span.start, UTC), datetime.fromtimestamp(span.end, UTC)
+    return Period(start, end, span.rewards, span.reward_sum / span.rewards, span.expert)

@@ -1,0 +1,84 @@
+"""Keeps the record of when feedback could not be taken, whatever the cause.
+
+The workers take turns to write to every partition as a reward would. A gap between two such beats is an outage: no
+worker was running, or the store was down, full or short of replicas. So is the time around any write that failed.
+"""
+
+import logging
+import math
+import time
+
+from denband.errors import StoreFullError, UnavailableError
+from denband.serving.state import outages
+from denband.serving.state.outages import Outage, Uptime
+from denband.serving.windows import Window
+from denband.store.interface import Store
+
+BEAT_SECONDS = 0.5
+# A busy worker may beat late. One that has just started has no such excuse for a gap.
+LONGEST_GAP_SECONDS = 2.0
+LONGEST_GAP_AT_START_SECONDS = 1.0
+
+log = logging.getLogger("denband")
+
+
+class Heartbeat:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._uptime = Uptime()
+        self._longest_gap = LONGEST_GAP_AT_START_SECONDS
+        # Whether this worker has met a failure that is not on record yet, and the last beat that it knew of by then.
+        self._failed = False
+        self._beat_before_failure: float | None = None
+        # Why the last beat failed, if it did.
+        self.trouble: UnavailableError | None = None
+
+    def window(self, seconds: float) -> Window:
+        """A reward window of this length, among the outages so far."""
+        start = self._outage_start()
+        if start is None and self._failed:
+            # The store has not been reached yet.
+            start = 0.0
+        if start is None:
+            return Window(seconds, self._uptime.outages)
+        return Window(seconds, outages.ending_with(self._uptime.outages, Outage(start, math.inf)))
+
+    def note_failure(self) -> None:
+        """Feedback has been turned away."""
+        if not self._failed:
+            self._failed, self._beat_before_failure = True, self._uptime.last_beat
+
+    async def beat(self) -> None:
+        """Read the record, and add to it unless another worker just has. Raises if feedback cannot be taken."""
+        try:
+            await self._beat()
+        except UnavailableError as error:
+            if type(error) is not type(self.trouble):
+                log.error("Pages are answered, but decisions and rewards cannot be recorded: %s", error)
+            self.trouble = error.with_traceback(None)
+            self.note_failure()
+            raise
+        if self.trouble:
+            log.info("Decisions and rewards are recorded again")
+        self.trouble = None
+
+    async def _beat(self) -> None:
+        self._uptime = known = await outages.read(self._store)
+        if self._store.full:
+            raise StoreFullError("the store is full: give it more room, or lower retention_megabytes")
+        if self._failed or time.time() - (known.last_beat or 0) >= BEAT_SECONDS:
+            await outages.probe(self._store)
+            recorded = await outages.beat(self._store, known, self._outage_start())
+            if recorded is None:
+                return
+            self._uptime, self._failed = recorded, False
+        self._longest_gap = LONGEST_GAP_SECONDS
+
+    def _outage_start(self) -> float | None:
+        """Of an outage that is going on, or has ended and is not on record yet."""
+        last_beat = self._uptime.last_beat
+        if last_beat is None:
+            return None
+        if self._failed:
+            return last_beat if self._beat_before_failure is None else min(last_beat, self._beat_before_failure)
+        return last_beat if time.time() - last_beat > self._longest_gap else None

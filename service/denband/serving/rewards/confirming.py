@@ -1,0 +1,70 @@
+"""`?wait=true`: learn rewards now if the rule allows, so that this worker's next answer reflects them."""
+
+from collections import defaultdict
+
+from denband.answers import Receipt
+from denband.errors import UnavailableError, UnreadableStateError
+from denband.serving.rewards.rewarding import Attached
+from denband.serving.state import waiting
+from denband.serving.state.keys import GroupKeys, group_keys
+from denband.serving.state.placements import Placements
+from denband.serving.train.learner import Learner
+from denband.store.interface import Store
+
+LEARNED = Receipt("learned")
+MOST_VISITS = 20
+
+
+class Confirmer:
+    def __init__(self, store: Store, placements: Placements, learner: Learner) -> None:
+        self._store, self._placements, self._learner = store, placements, learner
+
+    async def learned(self, attached: list[Attached]) -> list[Receipt]:
+        """Each reward's receipt, which says that it is learned or why it is not."""
+        by_group: defaultdict[bytes, set[bytes]] = defaultdict(set)
+        for each in attached:
+            if each.keys:
+                by_group[each.keys.id].add(each.key)
+        reasons = {b"": "its decision has not arrived yet"}
+        for group, decisions in by_group.items():
+            try:
+                reasons |= await self._learn(group_keys(group), decisions)
+            except (UnavailableError, UnreadableStateError) as error:
+                reasons |= dict.fromkeys(decisions, f"it is stored, but cannot be learned now: {error}")
+        return [_receipt(each.receipt, reasons.get(each.key)) for each in attached]
+
+    async def _learn(self, keys: GroupKeys, decisions: set[bytes]) -> dict[bytes, str]:
+        """Visit the group, and say why each of these decisions that still waits does so."""
+        for _ in range(MOST_VISITS):
+            visit = await self._learner.visit(keys)
+            if visit is None:
+                return dict.fromkeys(decisions, "its group has been forgotten")
+            unsure = decisions - visit.settled_keys()
+            decisions = await self._still_waiting(keys, sorted(unsure))
+            if decisions != unsure:
+                # Another visit settled some, perhaps after this one had looked.
+                await self._learner.visit(keys)
+            if not decisions:
+                return {}
+            if visit.due != 0:
+                return await self._hindrances(keys, sorted(decisions))
+        return dict.fromkeys(decisions, "the group's learner is still working through earlier rewards")
+
+    async def _still_waiting(self, keys: GroupKeys, decisions: list[bytes]) -> set[bytes]:
+        found = await self._store.read(*(waiting.is_waiting(keys, key) for key in decisions)) if decisions else []
+        return {key for key, is_waiting in zip(decisions, found, strict=True) if is_waiting}
+
+    async def _hindrances(self, keys: GroupKeys, decisions: list[bytes]) -> dict[bytes, str]:
+        window = self._placements.settings(keys.placement).reward_window_seconds
+        rule = f"a group learns in decision order, and a decision may wait {window:g} seconds for its rewards"
+        (earlier,) = await self._store.read(waiting.count_decisions(keys, b"", decisions[0], limit=1))
+        reasons = dict.fromkeys(decisions, f"earlier decisions are unsettled: {rule}")
+        if not earlier:
+            reasons[decisions[0]] = f"other slots are unanswered: {rule}"
+        return reasons
+
+
+def _receipt(receipt: Receipt, reason: str | None) -> Receipt:
+    if reason and receipt.status != "rejected":
+        return Receipt(receipt.status, reason)
+    return LEARNED if receipt.status == "accepted" else receipt

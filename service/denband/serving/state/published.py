@@ -1,0 +1,105 @@
+"""What a learner writes about a group's ensemble: its serving copy each time, and its whole state now and then."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from denband.models.explanations import Shift
+from denband.policies.policy import Parameters, State
+from denband.serving.state import Transaction
+from denband.serving.state.keys import GroupKeys
+from denband.serving.state.log import OFFSET_BYTES, offset_bytes
+from denband.serving.state.summaries import Summary
+from denband.serving.state.values import GroupValue
+from denband.serving.state.waiting import KEY_BYTES
+from denband.serving.timeline import Span
+from denband.store import codec
+from denband.store import operations as op
+
+_REVISION_BYTES = 4
+VERSION_BYTES = KEY_BYTES + _REVISION_BYTES + 2 * OFFSET_BYTES
+
+
+class ChangeRecord(Struct):
+    """A change point. Moments are given as times, and as counts of rewards learned."""
+
+    time: datetime
+    began: datetime
+    detected_at: int
+    began_at: int
+    expert: int
+    reused: bool
+    features: list[Shift]
+
+
+class Checkpoint(Struct, array_like=True):
+    """An ensemble that has learned the log up to `offset`."""
+
+    offset: int
+    policy_revision: int
+    parameters: Parameters
+    model: State
+    summary: Summary
+    changes: list[ChangeRecord]
+    spans: list[Span]
+    shown: dict[str, int]
+    tally: State | None
+    last_record: bytes
+
+
+class Shelved(Struct, array_like=True):
+    """A model that a change of policy put aside, and how much of the log it had learned."""
+
+    policy: str
+    parameters: Parameters
+    offset: int
+    model: State
+
+
+CHECKPOINT = GroupValue("checkpoint", Checkpoint)
+SHELF = GroupValue("shelf", list[Shelved])
+CHANGES = GroupValue("changes", list[ChangeRecord])
+TALLY = GroupValue("tally", dict[str, Any])
+
+
+# The serving copy is the one member of a set. It begins with its version, so that a worker can ask for a newer one.
+
+
+def version(created: bytes, policy_revision: int = 0, offset: int = 0, decisions: int = 0) -> bytes:
+    """Later ones sort higher."""
+    return created + policy_revision.to_bytes(_REVISION_BYTES) + offset_bytes(offset) + offset_bytes(decisions)
+
+
+def scorer_member(scorer_version: bytes, state: State) -> bytes:
+    return scorer_version + codec.encode(state)
+
+
+def decode_scorer(member: bytes) -> State | None:
+    """None for a group that has not published yet, whose member is only a version."""
+    stored = member[VERSION_BYTES:]
+    return codec.decode(stored, dict[str, Any]) if stored else None
+
+
+def get_scorer(keys: GroupKeys, newer_than: bytes = b"") -> op.Operation:
+    return op.members(keys.scorer, op.after(newer_than))
+
+
+def count_scorers_from(keys: GroupKeys, oldest: bytes) -> op.Operation:
+    return op.count(keys.scorer, oldest)
+
+
+def require_newer_scorers(keys: GroupKeys, than: bytes, expected: int) -> op.Operation:
+    return op.require_count(keys.scorer, op.after(than), op.after(than[:KEY_BYTES]), expected)
+
+
+def add_scorer(keys: GroupKeys, member: bytes) -> op.Operation:
+    return op.add(keys.scorer, [member])
+
+
+def delete_scorer(keys: GroupKeys) -> op.Operation:
+    return op.delete(keys.scorer)
+
+
+def replace_scorer(keys: GroupKeys, member: bytes) -> Transaction:
+    return [delete_scorer(keys), add_scorer(keys, member)]

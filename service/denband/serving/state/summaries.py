@@ -1,0 +1,87 @@
+"""Each partition's set of summaries, which is also the list of its groups. A member begins with the group's id."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from msgspec import Struct
+
+from denband.policies.policy import Expert
+from denband.serving.state import Transaction
+from denband.serving.state.keys import GROUP_ID_BYTES, SUMMARIES, GroupKeys, group_keys
+from denband.store import codec
+from denband.store import operations as op
+from denband.store.interface import Store
+from denband.store.paging import pages
+
+
+class Summary(Struct, array_like=True, gc=False):
+    """What is published about a group with each serving copy, small enough to read for all groups at once."""
+
+    placement: str
+    group: str
+    policy: str
+    learned: int = 0
+    settled: int = 0
+    answered: int = 0
+    reward_sum: float = 0.0
+    squared_error_sum: float = 0.0
+    # The share of recent impressions that went to the most shown arm.
+    concentration: float = 0.0
+    changes: int = 0
+    last_change_time: float = 0.0
+    updated: float = 0.0
+    experts: list[Expert] = []
+    in_shadow: bool = False
+    damage: str | None = None
+
+
+def decode(member: bytes) -> Summary:
+    return codec.decode(member[GROUP_ID_BYTES:], Summary)
+
+
+def get(keys: GroupKeys) -> op.Operation:
+    """Read a list of the group's one member. It is empty if there is no such group."""
+    return op.members(keys.summaries, keys.id, op.after(keys.id))
+
+
+def exists(keys: GroupKeys) -> op.Operation:
+    return op.count(keys.summaries, keys.id, op.after(keys.id))
+
+
+def require_none(keys: GroupKeys) -> op.Operation:
+    return op.require_count(keys.summaries, keys.id, op.after(keys.id), 0)
+
+
+def require(keys: GroupKeys, member: bytes) -> op.Operation:
+    return op.require_count(keys.summaries, member, member + b"\0", 1)
+
+
+def remove(keys: GroupKeys) -> op.Operation:
+    return op.remove_range(keys.summaries, keys.id, op.after(keys.id))
+
+
+def add(keys: GroupKeys, summary: Summary) -> op.Operation:
+    return op.add(keys.summaries, [keys.id + codec.encode(summary)])
+
+
+def replace(keys: GroupKeys, summary: Summary) -> Transaction:
+    return [remove(keys), add(keys, summary)]
+
+
+async def count(store: Store, placement: bytes, *, urgent: bool) -> int:
+    """How many groups a placement has."""
+    reads = (store.read(op.count(key, placement, op.after(placement)), urgent=urgent) for key in SUMMARIES)
+    return sum(found for (found,) in await asyncio.gather(*reads))
+
+
+async def members(store: Store, placement: bytes = b"") -> AsyncIterator[list[bytes]]:
+    """Those of one placement, or of all, a chunk at a time."""
+    for key in SUMMARIES:
+        async for chunk in pages(store, key, placement, op.after(placement)):
+            yield chunk
+
+
+async def groups(store: Store, placement: bytes = b"") -> AsyncIterator[list[GroupKeys]]:
+    """The groups of one placement, or of all, a chunk at a time."""
+    async for chunk in members(store, placement):
+        yield [group_keys(member[:GROUP_ID_BYTES]) for member in chunk]

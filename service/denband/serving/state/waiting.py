@@ -1,0 +1,168 @@
+"""A group's decisions that are not settled yet, and the feedback that they have so far.
+
+Both are sets whose members begin with the decision's key, so they sort in decision order.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from struct import Struct as BinaryLayout
+
+from msgspec import Struct
+
+from denband.features.stored import StoredFeatures
+from denband.selection.evidence import Evidence
+from denband.serving.state import Transaction
+from denband.serving.state.keys import GroupKeys
+from denband.store import codec
+from denband.store import operations as op
+
+# A decision's key is its time in microseconds, then random bytes.
+KEY_BYTES = 12
+KEY_TIME_BYTES = 7
+# The slot number of the feedback that /shown leaves.
+SHOWN = 254
+# The keys of answered decisions that begin with the same bytes, and so span 65 ms, share a member.
+_SHARED_BYTES = 5
+
+_SLOT_AND_REWARD = BinaryLayout(">Bd")
+
+
+class Decision(Struct, array_like=True, gc=False):
+    """Arms, features and probabilities have one entry for each slot."""
+
+    arms: list[str]
+    features: list[StoredFeatures]
+    context: StoredFeatures
+    probabilities: list[float | None]
+    mode: str
+    deferred: bool = False
+    evidence: Evidence | None = None
+    own_id: str | None = None
+    # The ids and features of the candidates that were not shown, when the placement keeps them.
+    others: list[tuple[str, StoredFeatures]] | None = None
+
+
+def key_time(key: bytes) -> float:
+    return int.from_bytes(key[:KEY_TIME_BYTES]) / 1e6
+
+
+def first_key_at(moment: float) -> bytes:
+    return int(max(moment, 0) * 1e6).to_bytes(KEY_TIME_BYTES).ljust(KEY_BYTES, b"\0")
+
+
+def key_after(key: bytes) -> bytes:
+    """The end of a range that includes this decision."""
+    return op.after(key)
+
+
+# Decisions
+
+
+def decision_member(key: bytes, decision: Decision) -> bytes:
+    return key + codec.encode(decision)
+
+
+def decode_decision(member: bytes) -> Decision:
+    return codec.decode(member[KEY_BYTES:], Decision, "decision")
+
+
+def add_decision(keys: GroupKeys, member: bytes) -> op.Operation:
+    return op.add(keys.decisions, (member,))
+
+
+def get_decision(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.members(keys.decisions, key, op.after(key))
+
+
+def get_decisions(keys: GroupKeys, low: bytes, high: bytes, limit: int) -> op.Operation:
+    return op.members(keys.decisions, low, high, limit)
+
+
+def count_decisions(keys: GroupKeys, low: bytes = b"", high: bytes = b"", limit: int = -1) -> op.Operation:
+    return op.count(keys.decisions, low, high, limit)
+
+
+def is_waiting(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.count(keys.decisions, key, op.after(key))
+
+
+def remove_decisions(keys: GroupKeys, members: Sequence[bytes]) -> op.Operation:
+    return op.remove(keys.decisions, members)
+
+
+def remove_decision(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.remove_range(keys.decisions, key, op.after(key))
+
+
+# Feedback
+
+
+def feedback_member(key: bytes, slot: int, reward: float = math.nan) -> bytes:
+    return key + _SLOT_AND_REWARD.pack(slot, reward)
+
+
+def decode_feedback(member: bytes) -> tuple[int, float]:
+    """The slot and the reward."""
+    return _SLOT_AND_REWARD.unpack_from(member, KEY_BYTES)
+
+
+def attach_feedback(keys: GroupKeys, member: bytes) -> Transaction:
+    """Add feedback, on condition that its decision is waiting and that its slot has none yet."""
+    key, slot = member[:KEY_BYTES], member[: KEY_BYTES + 1]
+    return [
+        op.require_count(keys.decisions, key, op.after(key), 1),
+        op.require_count(keys.feedback, slot, op.after(slot), 0),
+        op.add(keys.feedback, (member,)),
+    ]
+
+
+def add_feedback(keys: GroupKeys, members: Sequence[bytes]) -> op.Operation:
+    return op.add(keys.feedback, members)
+
+
+def get_feedback(keys: GroupKeys, low: bytes, high: bytes, limit: int = -1) -> op.Operation:
+    return op.members(keys.feedback, low, high, limit)
+
+
+def get_feedback_of(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.members(keys.feedback, key, op.after(key))
+
+
+def count_feedback(keys: GroupKeys, low: bytes, limit: int) -> op.Operation:
+    return op.count(keys.feedback, low, b"", limit)
+
+
+def require_feedback_count(keys: GroupKeys, first: bytes, last: bytes, expected: int) -> op.Operation:
+    return op.require_count(keys.feedback, first, op.after(last), expected)
+
+
+def remove_feedback(keys: GroupKeys, members: Sequence[bytes]) -> op.Operation:
+    return op.remove(keys.feedback, members)
+
+
+def remove_feedback_of(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.remove_range(keys.feedback, key, op.after(key))
+
+
+# The keys of decisions that were answered, and so left before their window ended. They tell a repeated reward from
+# the reward of a decision that the store has lost.
+
+
+def add_answered(keys: GroupKeys, answered: Iterable[bytes]) -> op.Operation:
+    endings: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    for key in answered:
+        endings[key[:_SHARED_BYTES]].append(key[_SHARED_BYTES:])
+    return op.add(keys.answered, [beginning + b"".join(rest) for beginning, rest in endings.items()])
+
+
+def get_answered_near(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.members(keys.answered, key[:_SHARED_BYTES], op.after(key[:_SHARED_BYTES]))
+
+
+def is_among_answered(key: bytes, members: list[bytes]) -> bool:
+    return any(member.find(key[_SHARED_BYTES:], _SHARED_BYTES) >= 0 for member in members)
+
+
+def remove_answered_before(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.remove_range(keys.answered, b"", key[:_SHARED_BYTES])

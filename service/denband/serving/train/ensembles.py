@@ -1,0 +1,125 @@
+"""The ensembles in this worker's memory, and how each is brought up to date with its log."""
+
+import asyncio
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from denband.errors import NotFoundError, UnreadableStateError
+from denband.serving.pacing import Turn
+from denband.serving.state import log, summaries
+from denband.serving.state.groups import HEADER, Header
+from denband.serving.state.keys import GroupKeys
+from denband.serving.state.published import CHECKPOINT
+from denband.serving.train.ensemble import Ensemble
+from denband.serving.train.joining import Position, ReadAhead, read_position
+from denband.store.interface import Store
+
+CACHE_BYTES = 160 * 2**20
+PROBE_SECONDS = 0.01
+
+
+@dataclass(slots=True)
+class Cached:
+    """An ensemble, and how much of it the store is known to have."""
+
+    stored_header: bytes
+    header: Header
+    ensemble: Ensemble
+    checkpoint_offset: int
+    published_version: bytes = b""
+    published_changes: int = -1
+    # The retention to which its log is known to have been trimmed.
+    kept_bytes: int | None = None
+    read_ahead: ReadAhead = field(default_factory=ReadAhead)
+
+
+class Ensembles:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._cache: LRUCache[bytes, Cached] = LRUCache(CACHE_BYTES, lambda cached: cached.ensemble.nbytes)
+        self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, keys: GroupKeys) -> asyncio.Lock:
+        """Whoever changes a group's ensemble holds this."""
+        return self._locks.get(keys.id) or self._locks.setdefault(keys.id, asyncio.Lock())
+
+    def read_ahead(self, keys: GroupKeys) -> ReadAhead:
+        cached = self._cache.get(keys.id)
+        return cached.read_ahead if cached else ReadAhead()
+
+    def drop(self, keys: GroupKeys) -> None:
+        self._cache.pop(keys.id, None)
+
+    async def current(self, keys: GroupKeys) -> Ensemble:
+        """The group's ensemble as of now, for reading at once."""
+        async with self.lock(keys):
+            return (await self.caught_up(keys, await read_position(self._store, keys))).ensemble
+
+    async def current_for_page(self, keys: GroupKeys) -> Ensemble:
+        """Loading it may take a while, but is given up if the store stalls."""
+        loading = asyncio.create_task(self.current(keys))
+        try:
+            while not loading.done():
+                await asyncio.wait([loading], timeout=PROBE_SECONDS)
+                if not loading.done():
+                    await self._store.read(HEADER.get(keys), urgent=True)
+        except BaseException:
+            if not loading.cancel():
+                # Or asyncio would log that its error was never looked at.
+                loading.exception()
+            raise
+        return loading.result()
+
+    async def caught_up(self, keys: GroupKeys, position: Position) -> Cached:
+        """The ensemble at the end of the log. While it learns it is out of the cache, so a failure leaves no half."""
+        cached = self._cache.pop(keys.id, None)
+        is_usable = (
+            cached is not None
+            and cached.stored_header == position.stored_header
+            and cached.ensemble.offset <= position.progress.log_end
+        )
+        if not (cached and is_usable and await self._advance(keys, cached.ensemble, position)):
+            cached = await self._rebuilt(keys, position)
+        self._cache[keys.id] = cached
+        return cached
+
+    async def _rebuilt(self, keys: GroupKeys, position: Position) -> Cached:
+        """From the checkpoint and the log."""
+        tried = None
+        while True:
+            cached = await self._load(keys, position.stored_header or b"")
+            if cached.checkpoint_offset == tried:
+                raise UnreadableStateError("stored state is damaged: part of the group's log is missing")
+            if await self._advance(keys, cached.ensemble, position):
+                return cached
+            # Another learner may have moved the checkpoint on, and trimmed the log, between the two reads.
+            tried = cached.checkpoint_offset
+
+    async def _load(self, keys: GroupKeys, stored_header: bytes) -> Cached:
+        header = HEADER.decode(stored_header)
+        checkpoint, listed = await self._store.read(CHECKPOINT.get(keys), summaries.get(keys))
+        if checkpoint:
+            ensemble = Ensemble.restored(CHECKPOINT.decode(checkpoint))
+        elif listed:
+            summary = summaries.decode(listed[0])
+            ensemble = Ensemble.blank(summary.placement, summary.group)
+        else:
+            raise NotFoundError("there is no such group")
+        return Cached(stored_header, header, ensemble, ensemble.offset)
+
+    async def _advance(self, keys: GroupKeys, ensemble: Ensemble, position: Position) -> bool:
+        """Learn to the end of the log. False if the stored log does not continue what the ensemble has learned."""
+        progress, turn = position.progress, Turn()
+        in_hand_from = position.records[0].start if position.records else progress.log_end
+        async for record in log.records(self._store, keys, ensemble.offset, in_hand_from):
+            if record.previous != ensemble.last_record:
+                return False
+            await turn.give_way()
+            ensemble.follow(record)
+        for record in position.records:
+            if record.previous == ensemble.last_record:
+                await turn.give_way()
+                ensemble.follow(record)
+        return ensemble.last_record == progress.last_record or ensemble.offset > progress.log_end

@@ -1,0 +1,122 @@
+"""Moves a group to its placement's policy.
+
+The new model learns the kept log while the old one goes on serving, and then enters the log as a `PolicySwitch`.
+The old model is shelved, so that changing back resumes it.
+"""
+
+import logging
+from contextlib import suppress
+
+from denband.errors import NotFoundError, UnavailableError
+from denband.models.model import Model
+from denband.models.registry import model_from_state, new_model
+from denband.serving.pacing import Turn
+from denband.serving.state import log as group_log
+from denband.serving.state import schedule
+from denband.serving.state.groups import HEADER, PROGRESS
+from denband.serving.state.keys import GroupKeys
+from denband.serving.state.log import Outcomes
+from denband.serving.state.placements import Placement, Placements, Settings
+from denband.serving.state.published import SHELF, Shelved
+from denband.serving.train.ensemble import Ensemble, observations, switch_to
+from denband.serving.train.ensembles import Ensembles
+from denband.serving.train.joining import Position
+from denband.serving.train.learner import Learner
+from denband.store import codec
+from denband.store.interface import Store
+
+MOST_SHELVED = 4
+MOST_TRIES = 10
+
+log = logging.getLogger("denband")
+
+
+class Switcher:
+    def __init__(self, store: Store, placements: Placements, ensembles: Ensembles, learner: Learner) -> None:
+        self._store, self._placements, self._ensembles, self._learner = store, placements, ensembles, learner
+
+    async def round(self) -> None:
+        """Switch the groups that the learner has found outdated."""
+        outdated = self._learner.outdated
+        for group in list(outdated):
+            keys = outdated.pop(group)
+            try:
+                with suppress(NotFoundError):
+                    await self.switch(keys)
+            except UnavailableError:
+                outdated[group] = keys
+
+    async def switch(self, keys: GroupKeys) -> None:
+        placement = self._placements.get(keys.placement)
+        stored_header, stored_progress, stored_shelf = await self._store.read(
+            HEADER.get(keys), PROGRESS.get(keys), SHELF.get(keys)
+        )
+        if stored_header is None:
+            raise NotFoundError("there is no such group")
+        shelf = SHELF.decode(stored_shelf) if stored_shelf else []
+        successor = _Successor(self._store, keys, placement, shelf)
+        await successor.learn_to(PROGRESS.decode(stored_progress).log_end)
+        async with self._ensembles.lock(keys):
+            for _ in range(MOST_TRIES):
+                if await self._hand_over(keys, stored_header, successor):
+                    break
+            else:
+                raise UnavailableError("the group kept changing while its policy was being switched")
+        await self._learner.visit(keys)
+
+    async def _hand_over(self, keys: GroupKeys, stored_header: bytes, successor: "_Successor") -> bool:
+        """False if another worker has added to the log meanwhile."""
+        latest_header, stored_progress = await self._store.read(HEADER.get(keys), PROGRESS.get(keys))
+        if latest_header != stored_header:
+            raise UnavailableError("the group changed while its policy was being switched")
+        progress = PROGRESS.decode(stored_progress)
+        old = (await self._ensembles.caught_up(keys, Position(stored_header, progress))).ensemble
+        if old.policy_revision >= successor.placement.policy_revision:
+            return True
+        model, shelf = await successor.replacing(old)
+        _, writes = group_log.append(keys, progress, [switch_to(successor.placement, model)])
+        conditions = HEADER.require(keys, stored_header), PROGRESS.require(keys, stored_progress)
+        transaction = [*conditions, *writes, SHELF.put(keys, shelf[-MOST_SHELVED:]), schedule.wake(keys)]
+        if await self._store.run(transaction) is None:
+            return False
+        for dropped in shelf[:-MOST_SHELVED]:
+            what = dropped.policy, old.summary.group, old.summary.placement, MOST_SHELVED
+            log.warning("Dropped the old %s model of group %r of placement %r: only the last %d are kept", *what)
+        return True
+
+
+class _Successor:
+    """The model of a placement's policy: from the shelf if it is there, and otherwise new."""
+
+    def __init__(self, store: Store, keys: GroupKeys, placement: Placement, shelf: list[Shelved]) -> None:
+        self._store, self._keys, self.placement = store, keys, placement
+        settings = placement.settings
+        shelved = next((each for each in shelf if _is_wanted(each.policy, each.parameters, settings)), None)
+        self._shelf = shelf
+        self._offset = shelved.offset if shelved else 0
+        with codec.rebuilding():
+            self._model = (
+                model_from_state(shelved.model) if shelved else new_model(settings.policy, settings.parameters)
+            )
+
+    async def learn_to(self, end: int) -> None:
+        turn = Turn()
+        async for record in group_log.records(self._store, self._keys, self._offset, end):
+            if isinstance(record.entry, Outcomes):
+                self._model.learn(observations(record.entry))
+            await turn.give_way()
+        self._offset = max(self._offset, end)
+
+    async def replacing(self, old: Ensemble) -> tuple[Model, list[Shelved]]:
+        """The model to go on with, and what the shelf then holds."""
+        settings = self.placement.settings
+        if _is_wanted(old.model.name, old.parameters, settings):
+            # The policy was changed back before the group had followed.
+            return old.model, self._shelf
+        await self.learn_to(old.offset)
+        others = [each for each in self._shelf if not _is_wanted(each.policy, each.parameters, settings)]
+        return self._model, [*others, Shelved(old.model.name, old.parameters, old.offset, old.model.state())]
+
+
+def _is_wanted(policy: str, parameters: dict[str, float], settings: Settings) -> bool:
+    return (policy, parameters) == (settings.policy, settings.parameters)
