@@ -21,7 +21,7 @@ class Agent(Protocol):
         """The rewards of the last choice, by slot."""
 
 
-class ServedPolicy(NamedTuple):
+class Product(NamedTuple):
     candidate: Candidate
     appeal: float
     kind: int
@@ -95,11 +95,11 @@ def shop(
     rng = np.random.default_rng(seed)
     brand_appeal, affinity = rng.normal(0, 0.4, brands), rng.normal(0, 0.4, (3, 6))
 
-    def product() -> ServedPolicy:
+    def product() -> Product:
         brand, kind, cost, score = int(rng.integers(brands)), int(rng.integers(6)), rng.normal(), rng.random()
         features = {"brand": f"b{brand}", "kind": f"k{kind}", "price": 3_000 * np.exp(cost / 2).item()}
         features |= {"score": score, "year": int(rng.integers(2015, 2027)), "new": bool(rng.integers(2))}
-        return ServedPolicy(Candidate(rng.bytes(6).hex(), features), brand_appeal[brand] + score - 0.5, kind, cost)
+        return Product(Candidate(rng.bytes(6).hex(), features), brand_appeal[brand] + score - 0.5, kind, cost)
 
     stock = [product() for _ in range(200)]
     while True:
