@@ -16,7 +16,7 @@ from benchmarks.environments.shadow import RISE, WORLDS
 from denband.evaluation.report import Findings, findings
 from denband.evaluation.trial import Trial
 from denband.features.offer import Candidate, Offer
-from denband.logs.log import Event
+from denband.logs.log import LoggedDecision
 from denband.policies.registry import DEFAULT_POLICY
 from denband.selection.logged import Logged
 
@@ -44,7 +44,9 @@ def looks(rates: list[float], decisions: int, seed: int) -> Iterator[Findings]:
         shown = rng.integers(arms, size=BETWEEN_LOOKS)
         clicks = (rng.random(BETWEEN_LOOKS) < np.take(rates, shown)).astype(float)
         pairs = zip(shown.tolist(), clicks.tolist(), strict=True)
-        trial.run("", [Event(0, 0, None, "", offer, Logged(arm, 1 / arms), [arm], [r], 0, False) for arm, r in pairs])
+        trial.run(
+            "", [LoggedDecision(0, 0, None, "", offer, Logged(arm, 1 / arms), [arm], [r], 0, False) for arm, r in pairs]
+        )
         yield findings(trial.tallies[""].sums())
 
 

@@ -10,7 +10,7 @@ from denband.cli import _options
 from denband.cli._json import print_json
 
 if TYPE_CHECKING:
-    from denband.demo.story import Event
+    from denband.demo.story import Announcement
 
 MOST_EVENTS = 10_000
 # A shop would give up far sooner, but a demo should survive a busy laptop.
@@ -48,7 +48,7 @@ def command(
 
     # Being terminated cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    events: deque[Event] = deque(maxlen=MOST_EVENTS)
+    events: deque[Announcement] = deque(maxlen=MOST_EVENTS)
     with ExitStack() as stack:
         # With a transport given, no proxy from the environment comes between the demo and its own service.
         transport = None if url else httpx.HTTPTransport()
@@ -71,6 +71,6 @@ def command(
         say(f"\n{story.decisions:,} decisions. {story.report.get('reason', '')}")
 
 
-def _line(event: "Event") -> str:
+def _line(event: "Announcement") -> str:
     heading, colour = _HEADINGS[event.kind]
     return f"{event.seconds:6.1f} s  {click.style(f'{heading:<16}', fg=colour)} {event.group or 'all':<7} {event.text}"

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.5
 Kind = Literal["shift", "change", "reuse", "verdict", "outage"]
 
 
-class Event(Struct):
+class Announcement(Struct):
     seconds: float
     kind: Kind
     group: str | None
@@ -44,7 +44,7 @@ class Story:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
-    def run(self, rate: float, seconds: float) -> Iterator[Event]:
+    def run(self, rate: float, seconds: float) -> Iterator[Announcement]:
         """At most `rate` decisions a second. It waits out a service that stops answering."""
         next_poll, reachable = POLL_SECONDS, True
         while self.seconds < seconds:
@@ -57,12 +57,12 @@ class Story:
                 reachable = True
             except UnavailableError as error:
                 if reachable:
-                    yield self._event("outage", None, str(error))
+                    yield self._announce("outage", None, str(error))
                 reachable = False
             due = began + VISITS_A_TURN * len(self._crowds) / rate
             time.sleep(max(min(due, seconds) - self.seconds, 0))
 
-    def _turn(self) -> Iterator[Event]:
+    def _turn(self) -> Iterator[Announcement]:
         rng, outcomes = self._rng, []
         for crowd in self._crowds * VISITS_A_TURN:
             answer = self._client.recommend(
@@ -80,25 +80,25 @@ class Story:
                 outcomes.append({"decision_id": answer.decision_id, "reward": clicked})
             self.decisions += 1
             if crowd.taste != before:
-                yield self._event("shift", crowd.name, f"shoppers turn from {before} to {crowd.taste}")
+                yield self._announce("shift", crowd.name, f"shoppers turn from {before} to {crowd.taste}")
         self._client.feedback_many(outcomes)
 
-    def _poll(self) -> Iterator[Event]:
+    def _poll(self) -> Iterator[Announcement]:
         for group, change in self._change_points():
             if change["detected_at"] > self._announced.get(group, 0):
                 self._announced[group] = change["detected_at"]
-                yield self._event("reuse" if change["reused"] else "change", group, _describe(change))
+                yield self._announce("reuse" if change["reused"] else "change", group, _describe(change))
         before = self.report.get("verdict", "undecided")
         self.report = self._client.report(PLACEMENT)
         if self.report["verdict"] != before:
-            yield self._event("verdict", None, f"{self.report['verdict']}. {self.report['reason']}")
+            yield self._announce("verdict", None, f"{self.report['verdict']}. {self.report['reason']}")
 
     def _change_points(self) -> list[tuple[str, dict[str, Any]]]:
         groups = self._client.groups(PLACEMENT)["groups"]
         return [(group["group"], change) for group in groups for change in group["change_points"]]
 
-    def _event(self, kind: Kind, group: str | None, text: str) -> Event:
-        return Event(round(self.seconds, 1), kind, group, text)
+    def _announce(self, kind: Kind, group: str | None, text: str) -> Announcement:
+        return Announcement(round(self.seconds, 1), kind, group, text)
 
 
 def _describe(change: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from denband.evaluation.intervals import Interval
 from denband.evaluation.report import PlacementReport, findings, placement_report
 from denband.evaluation.tally import Tally
 from denband.evaluation.trial import FoundChange, Trial
-from denband.logs.log import Event, Log
+from denband.logs.log import Log, LoggedDecision
 from denband.policies.policy import Parameters
 
 # Decisions held in memory at once. Both are powers of two, so that a curve's points fall between chunks.
@@ -56,12 +56,12 @@ class _Totals(Struct):
     partial: int = 0
     lifts: dict[str, Interval | None] = {}
 
-    def add(self, events: list[Event]) -> None:
-        rewards = [reward for event in events for reward in event.rewards if reward is not None]
-        self.decisions += len(events)
+    def add(self, decisions: list[LoggedDecision]) -> None:
+        rewards = [reward for decision in decisions for reward in decision.rewards if reward is not None]
+        self.decisions += len(decisions)
         self.rewards += len(rewards)
         self.earned += sum(rewards)
-        self.partial += sum(event.partial for event in events)
+        self.partial += sum(decision.partial for decision in decisions)
 
 
 class _TimeOrder:
@@ -71,12 +71,12 @@ class _TimeOrder:
         self.latest: dict[str, float] = {}
         self.disordered = 0
 
-    def add(self, group: str, events: list[Event]) -> None:
+    def add(self, group: str, decisions: list[LoggedDecision]) -> None:
         latest = self.latest.get(group, 0.0)
-        for event in events:
-            if event.time is not None:
-                latest = max(latest, event.time)
-                self.disordered += event.time < latest - _DISORDER_SECONDS
+        for decision in decisions:
+            if decision.time is not None:
+                latest = max(latest, decision.time)
+                self.disordered += decision.time < latest - _DISORDER_SECONDS
         self.latest[group] = latest
 
 
@@ -88,10 +88,10 @@ def replay(
 ) -> Replay:
     """`policies` holds a policy and its parameters under each label. `progress` is told the share of the file read."""
     trials = {label: Trial(policy, parameters, seed) for label, (policy, parameters) in policies.items()}
-    events, order, totals = iter(log), _TimeOrder(), _Totals()
+    decisions, order, totals = iter(log), _TimeOrder(), _Totals()
     # The curve has a point every `stride` decisions. When it has too many, every other one goes.
     snapshots, stride = [_Totals()], _FIRST_STRIDE
-    while chunk := list(islice(events, min(stride, _LARGEST_CHUNK))):
+    while chunk := list(islice(decisions, min(stride, _LARGEST_CHUNK))):
         for group, members in _by_group(chunk).items():
             order.add(group, members)
             for trial in trials.values():
@@ -110,10 +110,10 @@ def replay(
     return Replay(log.source.path.name, totals.decisions, log.notes() + _notes(totals, order), reports)
 
 
-def _by_group(events: list[Event]) -> dict[str, list[Event]]:
+def _by_group(decisions: list[LoggedDecision]) -> dict[str, list[LoggedDecision]]:
     groups = defaultdict(list)
-    for event in events:
-        groups[event.group].append(event)
+    for decision in decisions:
+        groups[decision.group].append(decision)
     return groups
 
 

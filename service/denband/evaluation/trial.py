@@ -8,7 +8,7 @@ from random import Random
 from msgspec import Struct
 
 from denband.evaluation.tally import Tally
-from denband.logs.log import Event
+from denband.logs.log import LoggedDecision
 from denband.models.explanations import Shift
 from denband.models.model import Model, Observation, Scorer
 from denband.models.registry import new_model
@@ -40,7 +40,7 @@ class Trial:
         self._models: dict[str, Model] = defaultdict(lambda: new_model(policy, parameters))
         self._rng = Random(seed)
 
-    def run(self, group: str, events: list[Event]) -> None:
+    def run(self, group: str, events: list[LoggedDecision]) -> None:
         """Go on with a group's next decisions."""
         model = self._models[group]
         while events:
@@ -50,7 +50,7 @@ class Trial:
                 self._score(model.scorer(), whole, self.tallies[group])
             self._learn(model, batch)
 
-    def _score(self, scorer: Scorer, events: list[Event], tally: Tally) -> None:
+    def _score(self, scorer: Scorer, events: list[LoggedDecision], tally: Tally) -> None:
         for event, (scores, means) in zip(events, scorer.score_many([event.offer for event in events]), strict=True):
             expected = partial(scorer.expected, means)
             comparison = Comparison(event.logged, event.offer.ids, expected, user=0, first_slot=event.first_slot)
@@ -58,7 +58,7 @@ class Trial:
             assert evidence is not None
             tally.add(event.time or 0.0, evidence, event.rewards)
 
-    def _learn(self, model: Model, events: list[Event]) -> None:
+    def _learn(self, model: Model, events: list[LoggedDecision]) -> None:
         lessons = [
             (Observation.of(event.offer, event.shown[place], event.first_slot + place, reward), event)
             for event in events

@@ -35,7 +35,7 @@ class Options(Struct, frozen=True):
     skip_bad_rows: bool = False
 
 
-class Event(Struct, gc=False):
+class LoggedDecision(Struct, gc=False):
     line: int
     # Among the file's decisions, from 1.
     number: int
@@ -74,28 +74,28 @@ class Log:
         if items:
             self._notes["items"] = f"Features of {len(self._items):,} items came from {items.name}."
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[LoggedDecision]:
         self._counts.clear()
         found = 0
         for line, record in self.source:
             try:
-                event = self._event(line, found + 1, record)
+                decision = self._read_record(line, found + 1, record)
             except BadRowError as error:
                 if not self.options.skip_bad_rows:
                     raise
                 self._notes.setdefault("bad", f"The first bad row: {error}.")
                 self._counts["Rows skipped as bad"] += 1
                 continue
-            if event:
+            if decision:
                 found += 1
-                yield event
+                yield decision
         if not found:
             raise BadFileError(str(self.source.path), " ".join(["holds no decisions.", *self.notes()]))
 
     def notes(self) -> list[str]:
         return [*(f"{what}: {count:,}." for what, count in self._counts.items()), *self._notes.values()]
 
-    def _event(self, line: int, number: int, record: Record | BadRowError) -> Event | None:
+    def _read_record(self, line: int, number: int, record: Record | BadRowError) -> LoggedDecision | None:
         if isinstance(record, BadRowError):
             raise record
         columns = None
@@ -117,7 +117,7 @@ class Log:
         except InvalidInputError as error:
             raise self.source.error(line, columns.named(error.field) if columns else error.field, error.cause) from None
 
-    def _decision(self, line: int, number: int, row: Row) -> Event:
+    def _decision(self, line: int, number: int, row: Row) -> LoggedDecision:
         logged = row.logged()
         candidates = row.candidates() or self._every_arm
         offer = Offer(candidates, row.context(), self._items or None)
@@ -131,7 +131,7 @@ class Log:
         time = row.get("time", values.timestamp, self.options.dates)
         group = row.get("group", values.name) or DEFAULT_GROUP
         partial = bool(row.get("partial", values.number))
-        return Event(line, number, time, group, offer, logged, shown, rewards, first_slot, partial)
+        return LoggedDecision(line, number, time, group, offer, logged, shown, rewards, first_slot, partial)
 
     def _checked_columns(self, names: tuple[str, ...]) -> Columns:
         columns = Columns(names, self.options.columns)
