@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from denband.client import AsyncClient, Client
     from denband.errors import DenbandError, InvalidInputError
     from denband.library.bandit import Bandit
+    from denband.library.recommender import Recommender
 
-__all__ = ["AsyncClient", "Bandit", "Client", "DenbandError", "InvalidInputError"]
+__all__ = ["AsyncClient", "Bandit", "Client", "DenbandError", "InvalidInputError", "Recommender"]
 
 # Imported on first use, so that the command line and the client start without NumPy and numba.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "Client": "denband.client",
     "DenbandError": "denband.errors",
     "InvalidInputError": "denband.errors",
+    "Recommender": "denband.library.recommender",
 }
 
 

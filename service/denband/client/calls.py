@@ -1,10 +1,13 @@
 """Each call as data: what to send, how to read the answer, and what to do without one."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 from uuid import uuid4
+
+import msgspec
 
 from denband.answers import Receipt, Recommendation
 
@@ -28,6 +31,12 @@ class Call(Generic[T]):
     fallback: T | None = None
     # With one, there is nothing to send.
     foregone: T | None = None
+
+    def content(self) -> bytes:
+        """The body as JSON."""
+        encoded = msgspec.json.encode(self.body, enc_hook=_plain)
+        # msgspec writes NaN as null, which means absent. The slower encoder keeps it, so that the service refuses it.
+        return json.dumps(self.body, default=_plain).encode() if b"null" in encoded else encoded
 
 
 def recommend(
@@ -127,6 +136,12 @@ def report(placement: str = "default") -> Call[Json]:
 def add_history(placement: str, decisions: Sequence[object]) -> Call[Json]:
     """Warm-start from past decisions. It is never retried, since a repeat would be learned again."""
     return Call("POST", _path("placements", placement, "history"), Json, {"decisions": decisions}, repeatable=False)
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+    return value.tolist()
 
 
 def _path(*parts: str) -> str:

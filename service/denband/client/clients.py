@@ -1,7 +1,6 @@
 """Sends calls. The rules for retries and errors are written once, in `_Attempts`; the clients add only the I/O."""
 
 import asyncio
-import json
 import logging
 import random
 import time
@@ -32,18 +31,6 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 FIRST_PAUSE_SECONDS = 0.025
 
 
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
-    return value.tolist()
-
-
-def _encode(body: object) -> bytes:
-    encoded = msgspec.json.encode(body, enc_hook=_plain)
-    # msgspec writes NaN as null, which means absent. The slower encoder keeps it, so that the service refuses it.
-    return json.dumps(body, default=_plain).encode() if b"null" in encoded else encoded
-
-
 _ERRORS = {401: AccessDeniedError, 403: AccessDeniedError, 404: NotFoundError, 410: WindowClosedError}
 
 log = logging.getLogger("denband.client")
@@ -57,7 +44,7 @@ class _Attempts(Generic[T]):
         self._deadline = time.monotonic() + seconds
         self._retries = retries if call.repeatable else 0
         self._pause = FIRST_PAUSE_SECONDS
-        self._content = None if call.body is None else _encode(call.body)
+        self._content = None if call.body is None else call.content()
 
     @property
     def seconds_left(self) -> float:

@@ -1,13 +1,12 @@
 """A policy over plain rows of numbers, behind `choose` and `learn`."""
 
-from random import Random
-
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from denband.compiled import compiled
 from denband.errors import InvalidInputError
+from denband.library.seeding import seeded
 from denband.limits import FEATURES, MAGNITUDE
 from denband.policies.policy import Audit, Expert, Floats, Policy
 from denband.policies.registry import DEFAULT_POLICY, policy_named
@@ -37,9 +36,7 @@ class Bandit:
             raise InvalidInputError("epsilon", f"must be a number from 0 to 1, not {epsilon!r}")
         self.policy: Policy = policy_named(policy)(0, **parameters)
         self._epsilon = epsilon
-        if not (seed is None or isinstance(seed, int | np.integer)):
-            raise InvalidInputError("seed", f"must be a whole number or None, not {type(seed).__name__}")
-        self._rng = Random(None if seed is None else int(seed))
+        self._rng = seeded(seed)
         self._width = -1
 
     @property

@@ -7,6 +7,7 @@ from hmac import compare_digest
 from random import Random
 from re import compile as pattern
 
+from denband.errors import ConflictError, InvalidInputError
 from denband.serving.state.keys import GROUP_ID_BYTES
 from denband.serving.state.waiting import KEY_BYTES, KEY_TIME_BYTES, Decision
 
@@ -30,6 +31,19 @@ class KeyClock:
         now = time.time_ns() // 1000
         self._last = now if now > self._last else self._last + 1
         return (self._last << _RANDOM_BITS | self._rng.getrandbits(_RANDOM_BITS)).to_bytes(KEY_BYTES)
+
+
+def check_own_id(decision_id: str | None) -> None:
+    if decision_id is not None and decision_id.startswith(PREFIX):
+        raise InvalidInputError("decision_id", f"ids that start with {PREFIX} are the service's own")
+
+
+def check_is_repeat(*, same_group: bool, same_candidates: bool) -> None:
+    """A caller's own id may come again only with the request that first had it."""
+    if not same_group:
+        raise ConflictError("decision_id: was already used for another placement or group")
+    if not same_candidates:
+        raise ConflictError("decision_id: was already used with other candidates")
 
 
 def flags_of(decision: Decision) -> int:

@@ -9,8 +9,6 @@ from msgspec import structs
 
 from denband.answers import Recommendation
 from denband.errors import (
-    ConflictError,
-    InvalidInputError,
     NoRoomError,
     NotFoundError,
     UnavailableError,
@@ -57,8 +55,7 @@ class Decider:
 
     async def recommend(self, request: Recommend) -> Recommendation:
         """Always answers valid input: without the store, from the last known copy and with `recorded` false."""
-        if request.decision_id is not None and request.decision_id.startswith(decision_ids.PREFIX):
-            raise InvalidInputError("decision_id", f"ids that start with {decision_ids.PREFIX} are the service's own")
+        decision_ids.check_own_id(request.decision_id)
         keys = keys_named(request.placement, request.group)
         try:
             offer, can_record = Offer(request.candidates, request.context, self._catalogue.cached(keys.placement)), True
@@ -180,9 +177,6 @@ class Decider:
 
 
 def _check_is_repeat(first: Claim, repeat: Claim, ids: list[str]) -> None:
-    if first.group != repeat.group:
-        raise ConflictError("decision_id: was already used for another placement or group")
     # Without a digest, all that can be checked is that the first answer is still a possible one.
     same = first.candidates == repeat.candidates if first.candidates else set(first.recommendation.arms) <= set(ids)
-    if not same:
-        raise ConflictError("decision_id: was already used with other candidates")
+    decision_ids.check_is_repeat(same_group=first.group == repeat.group, same_candidates=same)

@@ -1,0 +1,193 @@
+"""The service's selection and models in the caller's process, behind `Client`'s calls."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import wraps
+from random import Random
+from threading import Lock
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from msgspec import ValidationError, convert, json, msgpack
+
+from denband.answers import Receipt, Recommendation
+from denband.client import calls
+from denband.client.calls import Call, Json
+from denband.errors import InvalidInputError, NotFoundError
+from denband.features.item import Item
+from denband.features.offer import Offer
+from denband.library.decisions import Decisions, Remembered
+from denband.library.groups import Group
+from denband.library.seeding import seeded
+from denband.serving.catalogue import ItemChecker
+from denband.serving.decide.choosing import choose, explain
+from denband.serving.decision_ids import PREFIX, KeyClock, check_is_repeat, check_own_id
+from denband.serving.decoding import decode_json, invalid_input
+from denband.serving.requests import DEFAULT_NAME, Feedback, Items, Name, Recommend, check_list_length, slot_of
+from denband.serving.state.log import Settled
+from denband.serving.state.own_ids import candidates_digest
+from denband.serving.state.placements import Placement, configured
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_NO_DECISION = "its decision has not arrived yet, or is too old to be remembered"
+
+
+def _arguments_of(
+    build: Callable[P, Call[T]],
+) -> Callable[[Callable[["Recommender", Call[T]], T]], Callable[Concatenate["Recommender", P], T]]:
+    """Give a method the arguments of one of `Client`'s, and pass it the call that `Client` would have sent."""
+
+    def decorate(handle: Callable[["Recommender", Call[T]], T]) -> Callable[Concatenate["Recommender", P], T]:
+        @wraps(build, assigned=("__name__", "__annotations__"))
+        def method(recommender: "Recommender", /, *args: P.args, **kwargs: P.kwargs) -> T:
+            return handle(recommender, build(*args, **kwargs))
+
+        method.__doc__ = handle.__doc__
+        return method
+
+    return decorate
+
+
+class _Items(dict[str, Item]):
+    """Registered features by id. Any other id stands for itself."""
+
+    def __missing__(self, item_id: str) -> None:
+        return None
+
+
+class Recommender:
+    """Takes `Client`'s arguments and gives its answers, with no server or store. Safe to share between threads.
+
+    Each reward is learned at once. There is no window, so silence teaches nothing: send the zeros too.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._rng = seeded(seed)
+        self._salt = self._rng.randbytes(16)
+        self._clock = KeyClock(Random())
+        self._placements: dict[str, Placement] = {}
+        self._items: dict[str, _Items] = {}
+        # By placement and name.
+        self._groups: dict[tuple[str, str], Group] = {}
+        self._decisions = Decisions()
+        self._lock = Lock()
+
+    @_arguments_of(calls.recommend)
+    def recommend(self, call: Call[Recommendation]) -> Recommendation:
+        """Rank the candidates, and say which to show."""
+        request = decode_json(call.content(), Recommend)
+        check_own_id(request.decision_id)
+        with self._lock:
+            return self._recommend(request, str(request.decision_id))
+
+    @_arguments_of(calls.feedback)
+    def feedback(self, call: Call[Receipt]) -> Receipt:
+        """Learn a reward. The first for each slot stands."""
+        if call.foregone is not None:
+            return call.foregone
+        outcome = decode_json(call.content(), Feedback)
+        if outcome.decision_id.startswith(PREFIX):
+            raise NotFoundError("this recommender never issued that decision_id")
+        arm = None if outcome.arm is None else str(outcome.arm)
+        with self._lock:
+            remembered = self._decisions.get(outcome.decision_id)
+            if remembered is None:
+                is_first = self._decisions.hold(outcome.decision_id, arm, float(outcome.reward))
+                return Receipt("held" if is_first else "duplicate", _NO_DECISION)
+            if not self._learn(remembered, arm, float(outcome.reward)):
+                return Receipt("duplicate")
+        return Receipt("learned" if call.query.get("wait") else "accepted")
+
+    def group(self, name: str = DEFAULT_NAME, placement: str = DEFAULT_NAME) -> Json:
+        """A group's counts, experts and change points."""
+        _check_name("name", name)
+        _check_name("placement", placement)
+        with self._lock:
+            if (placement, name) not in self._groups:
+                raise NotFoundError(f"placement {placement!r} has no group {name!r}")
+            return _as_json(self._groups[placement, name].view())
+
+    def configure(self, placement: str = DEFAULT_NAME, **changes: Any) -> Json:
+        """Change some of a placement's settings, and return them all."""
+        _check_name("name", placement)
+        changes = decode_json(calls.configure(placement, **changes).content(), dict[str, Any])
+        with self._lock:
+            old = self._placement(placement)
+            try:
+                new = configured(old, changes)
+            except ValidationError as error:
+                raise invalid_input(error) from None
+            self._placements[placement] = new
+            if new.policy_revision != old.policy_revision:
+                for group in self._groups.values():
+                    if group.placement == placement:
+                        group.switch(new)
+        return _as_json(new.settings)
+
+    def register_items(self, placement: str, items: Mapping[Any, Any]) -> Json:
+        """Register features by id, so that requests can send ids alone."""
+        _check_name("name", placement)
+        candidates = decode_json(calls.register_items(placement, items).content(), Items).items
+        assert isinstance(candidates, list)
+        checked = {item_id: item for item_id, _, item in map(ItemChecker().check, candidates)}
+        with self._lock:
+            self._items.setdefault(placement, _Items()).update(checked)
+        return {"stored": len(checked)}
+
+    def _placement(self, name: str) -> Placement:
+        return self._placements.get(name) or Placement(name)
+
+    def _recommend(self, request: Recommend, decision_id: str) -> Recommendation:
+        """Changes nothing until the request is known to be valid."""
+        placement = self._placement(request.placement)
+        offer = Offer(request.candidates, request.context, self._items.get(request.placement))
+        group = self._groups.get((request.placement, request.group)) or Group(placement, request.group)
+        check_list_length(group.list_length, offer.list_length)
+        answer, decision = choose(request, offer, group.model.view(), placement.settings, self._salt, self._rng)
+        candidates = candidates_digest(offer.ids)
+        if first := self._decisions.get(decision_id):
+            check_is_repeat(same_group=first.group is group, same_candidates=first.candidates == candidates)
+            return msgpack.decode(first.answer, type=Recommendation)
+
+        answer.decision_id, answer.recorded = decision_id, True
+        if request.explain:
+            explain(answer, offer, group.model)
+        self._groups[request.placement, request.group] = group
+        group.list_length = group.list_length or offer.list_length
+        group.decisions += 1
+        # The caller may change the answer's list of arms. There is no report or export that would need the rest.
+        decision.arms, decision.evidence, decision.others = list(answer.arms), None, None
+        slots = set(range(len(answer.arms)))
+        remembered = Remembered(group, self._clock.next(), decision, candidates, msgpack.encode(answer), slots)
+        self._decisions.add(decision_id, remembered)
+        for arm, reward in self._decisions.take_held(decision_id).items():
+            # As in the service, a held reward that fits no slot is let go.
+            with suppress(InvalidInputError):
+                self._learn(remembered, arm, reward)
+        return answer
+
+    def _learn(self, remembered: Remembered, arm: str | None, reward: float) -> bool:
+        """False if the arm's slot has already had a reward."""
+        group, decision = remembered.group, remembered.decision
+        slot = slot_of(arm, decision.arms)
+        if slot not in remembered.unanswered:
+            return False
+        rewards: list[float | None] = [None] * len(decision.arms)
+        rewards[slot] = reward
+        group.learn(Settled(remembered.key, decision, rewards), self._placement(group.placement).settings)
+        remembered.unanswered.remove(slot)
+        if not remembered.unanswered:
+            group.count_settled(dropped=False)
+        return True
+
+
+def _check_name(field: str, name: str) -> None:
+    try:
+        convert(name, Name)
+    except ValidationError as error:
+        raise InvalidInputError(field, invalid_input(error).cause) from None
+
+
+def _as_json(answer: object) -> Json:
+    return json.decode(json.encode(answer), type=Json)
