@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from denband.errors import InvalidInputError
+from denband.features.item import Item
 from denband.features.memo import Memo
-from denband.features.offer import Candidate, Item, Offer, unfeatured_ids
+from denband.features.offer import Candidate, Offer, unfeatured_ids
 from denband.features.stored import stored_size
 from denband.features.vectors import matrix_of
 from denband.limits import CANDIDATES, FEATURES, LIST_LENGTH, NESTING

@@ -1,6 +1,7 @@
 from random import Random
 
-from denband.features.offer import Item, Offer
+from denband.features.item import Item
+from denband.features.offer import Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model
 from denband.policies.registry import DEFAULT_POLICY

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import urandom
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
-from uuid import uuid4
 
 import msgspec
 
@@ -60,7 +60,7 @@ def recommend(
         "context": context,
         "count": count,
         # With an id, a second try cannot make a second decision.
-        "decision_id": uuid4().hex if decision_id is None else decision_id,
+        "decision_id": urandom(16).hex() if decision_id is None else decision_id,
         "deferred": deferred or None,
         "logged": logged,
         "user": user,

@@ -24,13 +24,17 @@ class Memo(dict[Key, Value]):
     def __missing__(self, key: Key) -> Value:
         # The work is done outside the lock, so that a long piece of it holds up no other thread.
         value = self._work_out(key)
+        self.remember(key, value)
+        return value
+
+    def remember(self, key: Key, value: Value) -> None:
+        """Keep a value that is exactly what would be worked out, unless it is too large or already kept."""
         size = self._size_of(key, value)
-        if size > self._most_bytes:
-            return value
+        if size > self._most_bytes or key in self:
+            return
         with self._writing:
             if self._nbytes + size > self._most_bytes:
                 self.clear()
                 self._nbytes = 0
             self._nbytes += size
             self[key] = value
-        return value

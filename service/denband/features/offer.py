@@ -18,8 +18,6 @@ from denband.features.vectors import STORED, WIDEST_PLAIN, matrix_of, stacked
 from denband.limits import BODY_BYTES, CANDIDATES, FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH
 from denband.policies.policy import Floats
 
-__all__ = ["Candidate", "Item", "Offer", "unfeatured_ids"]
-
 _MOST_ENCODED_BYTES = 2 * BODY_BYTES
 # Unlike `bytes`, this takes only buffers, and it is twice as fast.
 _bytes_of = b"".__add__
@@ -148,7 +146,12 @@ def unfeatured_ids(candidates: Sequence[Candidate | str | int]) -> list[str]:
 def _context_item(context: dict[str, Any]) -> Item:
     """A context that holds no feature, such as one of nulls, is the same as none."""
     item = Item.of(context, "context")
-    return BARE if item.terms == BARE.terms else item
+    if item.terms == BARE.terms:
+        return BARE
+    if isinstance(item.stored, str):
+        # Learning its reward would otherwise parse it again.
+        object_items.remember(item.stored, item)
+    return item
 
 
 def _left_out(features: Any) -> bool:

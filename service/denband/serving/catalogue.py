@@ -8,7 +8,8 @@ from msgspec import json, structs
 
 from denband import limits
 from denband.errors import InvalidInputError, NotFoundError, UnreadableStateError
-from denband.features.offer import Candidate, Item
+from denband.features.item import Item
+from denband.features.offer import Candidate
 from denband.serving.pacing import chunks, paced
 from denband.serving.state import Transaction, items
 from denband.serving.state.keys import placement_id

@@ -9,7 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, json
 
 from denband.errors import InvalidInputError, UnreadableStateError
-from denband.features.offer import Item, Offer, unfeatured_ids
+from denband.features.item import Item
+from denband.features.offer import Offer, unfeatured_ids
 from denband.serving.catalogue import Catalogue
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
