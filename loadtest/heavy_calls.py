@@ -16,8 +16,6 @@ from loadtest.servers.processes import eventually
 # The widest list that goes to the policy as it is, where the cost grows with the square of the width.
 DENSE_WIDTH = 128
 EMBEDDING_WIDTH = 768
-# The widest context that is crossed with every feature of every candidate.
-CROSSED_FEATURES = 127
 LEARNING_SECONDS = 600
 PARTS = ("pages", "items", "rewards", "groups")
 
@@ -43,7 +41,7 @@ class HeavyCaller:
                 yield from make()
 
     def _pages(self) -> Iterator[HeavyCall]:
-        crossed = {"context": self._named(CROSSED_FEATURES)}
+        crossed = {"context": self._named(limits.FEATURES)}
         dense = self._candidates(self._list, DENSE_WIDTH)
         yield self._page("lists", "dense", dense)
         yield self._page("lists, explain", "dense", dense, explain=True)
@@ -75,7 +73,7 @@ class HeavyCaller:
         yield HeavyCall("PUT items: widest named", partial(self._put_items, "wide", encoded(wide)))
         slate = [item["id"] for item in wide[: limits.SLOTS]]
         slates = [
-            {"candidates": slate, "rewards": self._clicks(len(slate)), "context": self._named(CROSSED_FEATURES)}
+            {"candidates": slate, "rewards": self._clicks(len(slate)), "context": self._named(limits.FEATURES)}
             for _ in range(self._scaled(8))
         ]
         yield self._history("widest slates", "wide", slates)
