@@ -8,6 +8,7 @@ its log, a change is announced where only clicks are sent, or the best arm there
 import json
 import time
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import count, cycle
 from typing import Any
 
@@ -35,7 +36,7 @@ def inflict(deployment: Deployment, faults: list[Fault], seconds: float, calm: f
     made: Counter[str] = Counter()
     deadline = time.monotonic() + seconds
     for fault in cycle(faults):
-        click.echo(fault.__name__, err=True)
+        click.echo(f"{datetime.now(UTC):%H:%M:%S} {fault.__name__}", err=True)
         fault(deployment)
         made[fault.__name__] += 1
         if made.total() >= len(faults) and time.monotonic() > deadline:
@@ -89,7 +90,7 @@ def misses(result: dict[str, Any]) -> list[str]:
         if result[callers][name]
     ]
     if changes := result["only clicks"]["change points"]:
-        found.append(f"changes announced though click rates were steady: {changes}")
+        found.append(f"changes announced though click rates were steady: {', '.join(changes)}")
     for group, share in result["best arm's share of the last pages"].items():
         if share < LEAST_BEST_SHARE:
             found.append(f"the best arm ended with {share:.0%} of the pages of {group}")

@@ -42,7 +42,9 @@ def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
         "silences learned": silences,
         "learned": learned,
         "dropped": sum(group["dropped"] for group in groups),
-        "change points": sum(len(group["change_points"]) for group in groups),
+        "change points": [
+            f"{group['group']} from {each['began']}" for group in groups for each in group["change_points"]
+        ],
         **record.counts,
         "lost": len(record.accepted - set(logged)),
         "learned twice or unasked": repeats + len(unsent) - silences,
