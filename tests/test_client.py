@@ -93,10 +93,10 @@ async def test_only_calls_that_are_safe_to_repeat_are_retried(connect):
     paths = []
     failing = httpx.MockTransport(lambda request: paths.append(request.url.path) or httpx.Response(503))
     client = connect(transport=failing, retries=1)
-    for call in (client.feedback("a", 1), client.add_history("home", [])):
+    for call in (client.feedback("a", 1), client.forget_placement("home")):
         with pytest.raises(UnavailableError):
             await call
-    assert paths == ["/feedback", "/feedback", "/placements/home/history"]
+    assert paths == ["/feedback", "/feedback", "/placements/home"]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,24 @@ groups:
           summary: "{{ $labels.instance }} cannot reach its store, so it records nothing and refuses rewards."
           action: Restore Redis or the path to it. The service recovers by itself.
 
+      - alert: DenbandStoreRefusesWrites
+        expr: denband_store_writable == 0 and denband_store_up == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store of {{ $labels.instance }} answers, but takes no decisions or rewards."
+          action: The log names the cause. If the store is full, give it more room or lower retention_megabytes.
+
+      - alert: DenbandPagesUnrecorded
+        expr: |
+          sum by (job, placement) (rate(denband_decisions_total{outcome="unrecorded"}[5m]))
+          / sum by (job, placement) (rate(denband_decisions_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "More than 5% of the pages of {{ $labels.placement }} are answered, but not recorded."
+          action: Check the store's latency, and the log for a limit on groups or placements that has been reached.
+
       - alert: DenbandManyGroupsChanging
         expr: |
           max by (job, placement) (denband_recently_changed_groups) >= 5

@@ -128,3 +128,18 @@ def test_a_forgotten_group_starts_anew_and_takes_no_old_rewards(shop):
     shop.recommend([{"id": "a", "features": [1, 2, 3]}])
     assert shop.tell(old, 1).status_code == 404
     assert shop.group()["decisions"] == 1
+
+
+def test_one_id_for_two_widgets_is_a_conflict(shop):
+    first = shop.recommend(["a", "b"], decision_id=shop.placement)
+    others = [
+        {"candidates": ["c", "d"]},
+        {"candidates": ["a", "b", "c"]},
+        {"group": "g"},
+        {"placement": shop.placement + "2"},
+    ]
+    for other in others:
+        refusal = shop.ask(**{"candidates": ["a", "b"], "decision_id": shop.placement} | other)
+        assert (refusal.status_code, refusal.json()["field"]) == (409, "decision_id")
+    assert shop.recommend(["b", "a"], decision_id=shop.placement) == first
+    assert shop.group()["decisions"] == 1

@@ -56,6 +56,16 @@ def test_a_bad_row_stops_a_warm_start_before_it_sends_anything(log, replica, htt
     assert http.get("/groups/default", params={"placement": placement}).status_code == 404
 
 
+def test_a_warm_start_that_is_run_twice_is_learned_once(tmp_path, replica, http, placement):
+    # Its first two batches are equal.
+    log = tmp_path / "equal.csv"
+    log.write_text("arm,reward\n" + "a,1\n" * 5_100)
+    notes = [denband("replay", log, "--warm-start", placement, "--url", replica.url).stdout for _ in range(2)]
+    assert "Taught 5,100" in notes[0]
+    assert "already been taught 5,100" in notes[1]
+    assert http.get("/groups/default", params={"placement": placement}).json()["decisions"] == 5_100
+
+
 def test_report_prints_what_the_service_answers(replica, http, placement):
     request = {"placement": placement, "candidates": ["a", "b"], "logged": {"arm": "a"}}
     decision = http.post("/recommend", json=request).json()["decision_id"]

@@ -116,10 +116,11 @@ def test_history_comes_in_batches_that_a_request_can_hold(log_of):
 def test_a_warm_start_that_fails_says_how_far_it_got(log_of):
     sent = []
 
-    def send(batch):
+    def send(batch, batch_id):
         if sent:
             raise UnavailableError("no answer")
         sent.append(len(batch))
+        return {"stored": len(batch)}
 
     with pytest.raises(DenbandError, match="stopped after 2,500 decisions: no answer"):
         teach(log_of([{"arm": "a", "reward": 1}] * 3_000), send, lambda share: None)

@@ -39,6 +39,35 @@ tests:
           - { labels: '{alertname="DenbandLearnerBehind", instance="behind"}', value: 1 }
           - { labels: '{alertname="DenbandStoreUnreachable", instance="cut-off"}', value: 1 }
 
+  - name: a store is full, or down
+    interval: 1m
+    input_series:
+      - { series: 'denband_store_writable{instance="full"}', values: 1 0x10 }
+      - { series: 'denband_store_up{instance="full"}', values: 1x11 }
+      - { series: 'denband_store_writable{instance="down"}', values: 1 0x10 }
+      - { series: 'denband_store_up{instance="down"}', values: 1 0x10 }
+      - { series: 'denband_store_writable{instance="well"}', values: 1x11 }
+      - { series: 'denband_store_up{instance="well"}', values: 1x11 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="DenbandStoreRefusesWrites", instance="full"}', value: 1 }
+          - { labels: '{alertname="DenbandStoreUnreachable", instance="down"}', value: 1 }
+
+  - name: pages go unrecorded
+    interval: 1m
+    input_series:
+      - { series: 'denband_decisions_total{placement="many", outcome="live"}', values: 0+10x20 }
+      - { series: 'denband_decisions_total{placement="many", outcome="unrecorded"}', values: 0+10x20 }
+      - { series: 'denband_decisions_total{placement="few", outcome="live"}', values: 0+100x20 }
+      - { series: 'denband_decisions_total{placement="few", outcome="unrecorded"}', values: 0+1x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="DenbandPagesUnrecorded", placement="many"}', value: 1 }
+
   - name: many groups change, and two replicas do not double them
     interval: 1m
     input_series:

@@ -72,7 +72,11 @@ class Route(APIRoute):
         except Exception as error:
             if STATUS in scope:
                 raise
-            await problems.response_to(error, scope)(scope, receive, noting_status(scope, send))
+            response = problems.response_to(error, scope)
+            if response.status_code == 503 and self.path == "/feedback" and app.lifecycle.running:
+                # Overload turns rewards away before the service sees them.
+                app.lifecycle.running.service.heartbeat.note_failure()
+            await response(scope, receive, noting_status(scope, send))
         app.traffic.observe(self.metrics_label, scope[STATUS], perf_counter() - began)
 
     async def respond(self, running: Running, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,4 +1,5 @@
 import gc
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -116,8 +117,11 @@ def command(
         if warm_start:
             bar.reset(task, description="Teaching")
             with Client(url, key=key) as client:
-                teach(log, lambda batch: client.add_history(warm_start, batch), lambda s: bar.update(task, completed=s))
-            result.notes.append(f"Taught {result.decisions:,} decisions to the placement {warm_start}.")
+                send = partial(client.add_history, warm_start)
+                stored, repeated = teach(log, send, lambda share: bar.update(task, completed=share))
+            result.notes.append(f"Taught {stored:,} decisions to the placement {warm_start}.")
+            if repeated:
+                result.notes.append(f"It had already been taught {repeated:,} of the log's decisions.")
 
     if as_json:
         print_json(result)

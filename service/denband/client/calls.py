@@ -66,7 +66,7 @@ def recommend(
         "user": user,
         "explain": explain or None,
     }
-    body = {name: value for name, value in fields.items() if value is not None}
+    body = _without_none(fields)
     return Call("POST", "/recommend", Recommendation, body, fallback=_fallback(candidates, count, logged))
 
 
@@ -117,6 +117,11 @@ def configure(placement: str = "default", **changes: Any) -> Call[Json]:
     return Call("PATCH", _path("placements", placement), Json, changes)
 
 
+def forget_placement(placement: str) -> Call[None]:
+    """Forget a placement and all that it holds."""
+    return Call("DELETE", _path("placements", placement), type(None), repeatable=False)
+
+
 def register_items(placement: str, items: Mapping[Any, Any]) -> Call[Json]:
     """Register features by id, so that requests can send ids alone."""
     body = {"items": [{"id": item_id, "features": features} for item_id, features in items.items()]}
@@ -133,9 +138,10 @@ def report(placement: str = "default") -> Call[Json]:
     return Call("GET", _path("placements", placement, "report"), Json)
 
 
-def add_history(placement: str, decisions: Sequence[object]) -> Call[Json]:
-    """Warm-start from past decisions. It is never retried, since a repeat would be learned again."""
-    return Call("POST", _path("placements", placement, "history"), Json, {"decisions": decisions}, repeatable=False)
+def add_history(placement: str, decisions: Sequence[object], *, batch_id: str | None = None) -> Call[Json]:
+    """Warm-start from past decisions. Equal calls are learned once, unless their `batch_id`s differ."""
+    body = {"decisions": decisions, "batch_id": batch_id}
+    return Call("POST", _path("placements", placement, "history"), Json, _without_none(body))
 
 
 def _plain(value: Any) -> Any:
@@ -147,6 +153,10 @@ def _plain(value: Any) -> Any:
 def _path(*parts: str) -> str:
     # Dots are escaped too, or the name ".." would be taken for a step up.
     return "".join("/" + quote(part, safe="").replace(".", "%2E") for part in parts)
+
+
+def _without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _waiting(wait: bool) -> Json:

@@ -1,7 +1,7 @@
 """A log as the batches that `POST /placements/{name}/history` takes."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from denband import limits
 from denband.errors import DenbandError
@@ -13,15 +13,25 @@ _STORED_BYTES = limits.BODY_BYTES // 16
 _DECISIONS = limits.BATCH // 4
 
 
-def teach(log: Log, send: Callable[[list[dict[str, Any]]], object], progress: Callable[[float], object]) -> None:
-    sent = 0
+class Send(Protocol):
+    def __call__(self, decisions: list[dict[str, Any]], /, *, batch_id: str) -> dict[str, Any]: ...
+
+
+def teach(log: Log, send: Send, progress: Callable[[float], object]) -> tuple[int, int]:
+    """Returns how many decisions the service took, and how many it already had."""
+    sent = stored = repeated = 0
     for batch in history(log):
         try:
-            send(batch)
+            # Two batches of one log may be equal, and both must be learned.
+            answer = send(batch, batch_id=f"warm start from decision {sent + 1}")
         except DenbandError as error:
-            raise DenbandError(f"the warm start stopped after {sent:,} decisions: {error}") from error
+            cause = f"the warm start stopped after {sent:,} decisions: {error}. Running it again sends the rest"
+            raise DenbandError(cause) from error
         sent += len(batch)
+        stored += answer["stored"]
+        repeated += answer.get("repeated", 0)
         progress(log.source.share_read)
+    return stored, repeated
 
 
 def history(log: Log) -> Iterator[list[dict[str, Any]]]:

@@ -1,7 +1,8 @@
 """Keeps the record of when feedback could not be taken, whatever the cause.
 
 The workers take turns to write to every partition as a reward would. A gap between two such beats is an outage: no
-worker was running, or the store was down, full or short of replicas. So is the time around any write that failed.
+worker was running, or the store was down, full or short of replicas. So is the time around any reward that was
+turned away, and the time for which one worker stood still, since its callers gave up on pages that it then recorded.
 """
 
 import logging
@@ -18,6 +19,8 @@ BEAT_SECONDS = 0.5
 # A busy worker may beat late. One that has just started has no such excuse for a gap.
 LONGEST_GAP_SECONDS = 2.0
 LONGEST_GAP_AT_START_SECONDS = 1.0
+# A worker that stood still takes about this long to work off the requests that queued up for it.
+BACKLOG_SECONDS = 1.0
 
 log = logging.getLogger("denband")
 
@@ -30,6 +33,9 @@ class Heartbeat:
         # Whether this worker has met a failure that is not on record yet, and the last beat that it knew of by then.
         self._failed = False
         self._beat_before_failure: float | None = None
+        # By the monotonic clock.
+        self._last_turn = math.inf
+        self._backlog_until = 0.0
         # Why the last beat failed, if it did.
         self.trouble: UnavailableError | None = None
 
@@ -50,6 +56,12 @@ class Heartbeat:
 
     async def beat(self) -> None:
         """Read the record, and add to it unless another worker just has. Raises if feedback cannot be taken."""
+        now = time.monotonic()
+        if now - self._last_turn > LONGEST_GAP_SECONDS:
+            self._backlog_until = now + BACKLOG_SECONDS
+        self._last_turn = now
+        if now < self._backlog_until:
+            self.note_failure()
         try:
             await self._beat()
         except UnavailableError as error:

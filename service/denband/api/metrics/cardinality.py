@@ -25,6 +25,8 @@ GroupsByPlacement = dict[str, list[Summary]]
 async def read_groups_and_series(service: Service) -> tuple[GroupsByPlacement, SeriesByPlacement]:
     """The series are read before the groups and replaced only if unchanged, so they never meet older counts."""
     old, stored = await read_series(service.store)
+    # After this, a placement that has series and is unknown has been forgotten.
+    await service.placements.sync()
     groups: GroupsByPlacement = defaultdict(list, {each.name: [] for each in service.placements.by_id.values()})
     for summary in await service.inspector.summaries():
         groups[summary.placement].append(summary)
@@ -40,8 +42,6 @@ async def read_groups_and_series(service: Service) -> tuple[GroupsByPlacement, S
 
 def updated_series(old: SeriesByPlacement, groups: GroupsByPlacement, most: int = MOST_LABELLED) -> SeriesByPlacement:
     """A group keeps its series for life."""
-    # Another worker may know of a placement before this one does.
-    groups = {placement: [] for placement in old} | groups
     new = {placement: structs.replace(old.get(placement) or PlacementSeries()) for placement in groups}
     for placement, series in new.items():
         series.labelled = series.labelled & {summary.group for summary in groups[placement]}

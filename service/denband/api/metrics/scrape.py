@@ -37,8 +37,13 @@ class Scraper:
     async def text(self) -> bytes:
         stored = await self._stored()
         up = GaugeMetricFamily("denband_store_up", "1 if the store answered this scrape.", stored is not None)
+        writable = GaugeMetricFamily(
+            "denband_store_writable",
+            "1 if the store takes decisions and rewards. One that is full, or short of replicas, does not.",
+            self._service.heartbeat.trouble is None,
+        )
         parts = []
-        for family in chain([up], self._traffic.families(self._service), stored or ()):
+        for family in chain([up, writable], self._traffic.families(self._service), stored or ()):
             parts.append(generate_latest(OneFamily(family)))
             # Requests are served between families.
             await asyncio.sleep(0)

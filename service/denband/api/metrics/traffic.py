@@ -21,7 +21,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from denband.api.access import SERVING_PATHS
 from denband.serving.service import RISKS, Service
-from denband.serving.state.placements import UNKNOWN
+from denband.serving.state.placements import UNKNOWN, Placement
 
 FLUSH_SECONDS = 0.5
 # A worker that has been silent for this long no longer speaks for the learner.
@@ -61,6 +61,7 @@ class Traffic:
         self._counts = Counts()
         self._timings: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
         self._saved = True
+        self._known_placements: dict[bytes, Placement] = {}
 
     def observe(self, route: str, status: int, seconds: float) -> None:
         self._timings[route, status].append(seconds)
@@ -120,10 +121,17 @@ class Traffic:
         for (event, placement), number in service.events.items():
             _add(counts.events, {(event, service.placements.by_id.get(placement, UNKNOWN).name): number})
         service.events.clear()
+        if service.placements.synced and service.placements.by_id is not self._known_placements:
+            self._drop_forgotten(service.placements.by_id)
         counts.time = time.time()
         counts.learner_lag = max(counts.time - service.learned_through, 0)
         if self._file:
             self._save(self._file)
+
+    def _drop_forgotten(self, placements: dict[bytes, Placement]) -> None:
+        names = {UNKNOWN.name, *(placement.name for placement in placements.values())}
+        self._counts.events = {key: number for key, number in self._counts.events.items() if key[1] in names}
+        self._known_placements = placements
 
     def _save(self, file: Path) -> None:
         draft = file.with_suffix(".draft")
@@ -163,7 +171,7 @@ def _requests(total: Counts) -> Iterator[Metric]:
 
 
 def _events(total: Counts, placements: list[str]) -> Iterator[Metric]:
-    names = sorted({UNKNOWN.name, *placements, *(placement for _, placement in total.events)})
+    names = sorted({UNKNOWN.name, *placements})
     for name, meaning, label, events in (
         ("denband_decisions", "Answers of /recommend.", "outcome", DECISION_OUTCOMES),
         ("denband_feedback", "Rewards sent to /feedback.", "status", FEEDBACK_STATUSES),
