@@ -44,6 +44,10 @@ class Intercepted:
         self._store, self._before = store, before
         self.scan = store.scan
 
+    @property
+    def full(self):
+        return self._store.full
+
     async def run(self, operations, **how):
         await self._before(operations)
         return await self._store.run(operations, **how)

@@ -55,7 +55,7 @@ def problem_of(error: Exception) -> Problem:
     if status is None:
         log.error("A request failed", exc_info=error)
         return Problem(HTTPStatus(500).phrase, 500, "the service failed; its log says why")
-    field = "decision_id" if isinstance(error, WindowClosedError) else getattr(error, "field", None)
+    field = "decision_id" if isinstance(error, WindowClosedError | ConflictError) else getattr(error, "field", None)
     problem = Problem(HTTPStatus(status).phrase, status, _printable(str(error)), field and _printable(field))
     for name, kind in PROBLEM_TYPES.items():
         if isinstance(error, kind):

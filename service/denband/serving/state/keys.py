@@ -31,7 +31,7 @@ WORKERS = PREFIXES[0] + b"workers"
 HEARTBEAT = PREFIXES[0] + b"heartbeat"
 OUTAGES = PREFIXES[0] + b"outages"
 ITEM_CHANGES = PREFIXES[0] + b"item-changes"
-METRICS_ROSTER = PREFIXES[0] + b"metrics-roster"
+METRICS_SERIES = PREFIXES[0] + b"metrics-roster"
 METRICS_REPORTS = PREFIXES[0] + b"metrics-reports"
 OWN_ID_PATTERN = b"denband:{*}:ticket:*"
 # One of each for every partition.

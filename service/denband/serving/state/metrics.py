@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from denband.errors import UnreadableStateError
 from denband.evaluation.report import Report
-from denband.serving.state.keys import METRICS_REPORTS, METRICS_ROSTER
+from denband.serving.state.keys import METRICS_REPORTS, METRICS_SERIES
 from denband.store import codec
 from denband.store.interface import Store
 from denband.store.operations import get, put, require_value
@@ -45,7 +45,7 @@ class MergedReports(Struct):
 
 async def read_series(store: Store) -> tuple[SeriesByPlacement, bytes | None]:
     """The series, and their stored form for `replace_series`."""
-    (stored,) = await store.read(get(METRICS_ROSTER))
+    (stored,) = await store.read(get(METRICS_SERIES))
     with suppress(UnreadableStateError):
         return codec.decode(stored or b"", SeriesByPlacement), stored
     return {}, stored
@@ -53,7 +53,7 @@ async def read_series(store: Store) -> tuple[SeriesByPlacement, bytes | None]:
 
 async def replace_series(store: Store, stored: bytes | None, series: SeriesByPlacement) -> bool:
     """False, with nothing written, if the record has changed since it was read."""
-    outcome = await store.run([require_value(METRICS_ROSTER, stored), put(METRICS_ROSTER, codec.encode(series))])
+    outcome = await store.run([require_value(METRICS_SERIES, stored), put(METRICS_SERIES, codec.encode(series))])
     return outcome is not None
 
 
