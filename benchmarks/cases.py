@@ -7,7 +7,6 @@ from itertools import islice
 from random import Random
 from statistics import mean
 from typing import Any
-from uuid import uuid4
 
 import click
 import numpy as np
@@ -16,8 +15,8 @@ from benchmarks import scoring
 from benchmarks.environments.cases import CASES, Case
 
 
-def gain(case: Case, seed: int, product: Any, rounds: int) -> float:
-    placement, luck, outcomes = uuid4().hex, Random(seed + 999), []
+def gain(case: Case, seed: int, product: Any, placement: str, rounds: int) -> float:
+    luck, outcomes = Random(seed + 999), []
     for candidates, context, means in islice(case.draw(Random(seed)), rounds):
         answer = product.recommend(candidates, placement=placement, context=context)
         ids = [candidate if isinstance(candidate, str) else candidate["id"] for candidate in candidates]
@@ -31,8 +30,8 @@ def gain(case: Case, seed: int, product: Any, rounds: int) -> float:
 def score(case: Case, url: str | None, size: scoring.Size) -> float:
     gains = []
     for seed in size.seeds_for(case.seeds):
-        with scoring.product(url, seed) as product:
-            gains.append(gain(case, seed, product, size.rounds or case.rounds))
+        with scoring.new_placement(url, seed) as (product, placement):
+            gains.append(gain(case, seed, product, placement, size.rounds or case.rounds))
     return mean(gains)
 
 

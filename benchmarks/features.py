@@ -6,7 +6,6 @@ Thompson sampling has a Beta(1, 1) prior for each id. LinUCB sees every coordina
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import click
 import numpy as np
@@ -75,8 +74,10 @@ TRIALS = {
 class Served:
     """A new placement of a `Recommender` or a `Client`."""
 
-    def __init__(self, product: Any, seed: int, catalogue: Mapping[str, np.ndarray] | None = None) -> None:
-        self._product, self._placement = product, uuid4().hex
+    def __init__(
+        self, product: Any, placement: str, seed: int, catalogue: Mapping[str, np.ndarray] | None = None
+    ) -> None:
+        self._product, self._placement = product, placement
         if catalogue:
             product.register_items(self._placement, {arm: vector.tolist() for arm, vector in catalogue.items()})
 
@@ -109,8 +110,8 @@ def main(only: str, url: str | None, **departures: int | None) -> None:
     for name in names:
         figures = []
         for seed in size.seeds_for(SEEDS):
-            with scoring.product(url, seed) as product:
-                figures.append(float(TRIALS[name](partial(Served, product), seed, **length)))
+            with scoring.new_placement(url, seed) as (product, placement):
+                figures.append(float(TRIALS[name](partial(Served, product, placement), seed, **length)))
         click.echo(f"{name:45}{np.mean(figures):7.3f}{min(figures):7.3f}")
 
 

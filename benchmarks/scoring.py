@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import click
 
@@ -65,10 +66,15 @@ def left_out_without_data(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def product(url: str | None, seed: int) -> Iterator[Any]:
-    """A new `Recommender`, or a `Client` of the service, which takes the same calls."""
+def new_placement(url: str | None, seed: int) -> Iterator[tuple[Any, str]]:
+    """A `Recommender`, or a `Client`, which takes the same calls, and a placement that lasts for one run."""
     if url is None:
-        yield denband.Recommender(seed=seed)
-    else:
-        with denband.Client(url, key=os.environ.get("DENBAND_KEY"), timeout=30) as client:
-            yield client
+        yield denband.Recommender(seed=seed), "benchmark"
+        return
+    placement = f"benchmark-{uuid4().hex}"
+    with denband.Client(url, key=os.environ.get("DENBAND_KEY"), timeout=30) as client:
+        client.configure(placement)
+        try:
+            yield client, placement
+        finally:
+            client.http.delete(f"/placements/{placement}").raise_for_status()

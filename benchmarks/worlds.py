@@ -6,7 +6,6 @@ Regret, in clicks, and the changes announced are means over seeds. Tastes change
 from pathlib import Path
 from statistics import geometric_mean, mean
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import click
 import numpy as np
@@ -23,8 +22,8 @@ class Score(NamedTuple):
     announced: float
 
 
-def play(visits: Visits, product: Any) -> Score:
-    placement, picks = uuid4().hex, []
+def play(visits: Visits, product: Any, placement: str) -> Score:
+    picks = []
     for visit, offer in enumerate(visits.offers.tolist()):
         candidates = [visits.pool[place] for place in offer]
         group, context = visits.groups[visit], visits.contexts[visit]
@@ -39,8 +38,8 @@ def play(visits: Visits, product: Any) -> Score:
 def score(world: World, url: str | None, size: scoring.Size) -> Score:
     runs = []
     for seed in size.seeds_for(world.seeds):
-        with scoring.product(url, seed) as product:
-            runs.append(play(world.draw(seed).shortened(size.rounds), product))
+        with scoring.new_placement(url, seed) as (product, placement):
+            runs.append(play(world.draw(seed).shortened(size.rounds), product, placement))
     return Score(mean(run.regret for run in runs), mean(run.announced for run in runs))
 
 
