@@ -25,7 +25,7 @@ from loadtest.servers.processes import RedisServer
 from loadtest.throughput.probes import schedule
 
 SETTINGS = {"reward_window_seconds": 5, "retention_megabytes": 0.1}
-# About 7,700 of these groups fill the cache of serving copies, and 5,300 that of ensembles. At the default rate, it
+# About 7,400 of these groups fill the cache of serving copies, and 5,300 that of ensembles. At the default rate, it
 # takes 16 minutes for enough of them to pass through the cache of 32,768 groups' keys.
 LIVE_GROUPS = 10_000
 NEW_GROUP_SHARE = 0.35
