@@ -89,31 +89,18 @@ def fill_disk(deployment: Deployment) -> None:
 
 def planned_failover(deployment: Deployment) -> None:
     sentinel = deployment.sentinel
-    old = _primary(sentinel)
-
-    def failover_begins() -> bool:
-        # A sentinel refuses while it has no fresh word from a replica.
-        with suppress(RedisError):
-            return bool(sentinel.call("SENTINEL", "FAILOVER", "shop"))
-        return False
-
-    eventually(failover_begins, FAILOVER_SECONDS)
+    old = sentinel.current_primary()
+    eventually(sentinel.begins_failover, FAILOVER_SECONDS)
     _await_demotion(sentinel, old)
 
 
 def kill_primary(deployment: Deployment) -> None:
     sentinel = deployment.sentinel
-    old = _primary(sentinel)
+    old = sentinel.current_primary()
     old.stop()
-    eventually(lambda: _primary(sentinel) is not old, FAILOVER_SECONDS)
+    eventually(lambda: sentinel.current_primary() is not old, FAILOVER_SECONDS)
     old.start()
     _await_demotion(sentinel, old)
-
-
-def _primary(sentinel: Sentinel) -> RedisServer:
-    with sentinel.client() as client:
-        port = client.sentinel_master("shop")["port"]
-    return next(node for node in (sentinel.primary, sentinel.replica) if node.port == port)
 
 
 def _await_demotion(sentinel: Sentinel, old: RedisServer) -> None:

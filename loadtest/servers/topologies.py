@@ -83,11 +83,11 @@ def cluster(directory: Path, shards: int = 3, replicas: bool = False, node_timeo
 
 
 class Sentinel(RedisServer):
-    """Watches a primary that has one replica."""
+    """Watches a primary and its replicas."""
 
-    def __init__(self, directory: Path, primary: RedisServer, replica: RedisServer) -> None:
+    def __init__(self, directory: Path, primary: RedisServer, replicas: list[RedisServer]) -> None:
         super().__init__(directory)
-        self.primary, self.replica = primary, replica
+        self.primary, self.replicas = primary, replicas
         # The first address is dead, as a sentinel may be.
         self.url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{self.port}/shop/1"
         settings = directory / "sentinel.conf"
@@ -99,19 +99,37 @@ class Sentinel(RedisServer):
 
     def is_ready(self) -> bool:
         with suppress(redis.RedisError), self.client() as client:
-            return any(each["master-link-status"] == "ok" for each in client.sentinel_slaves("shop"))
+            links = [each["master-link-status"] for each in client.sentinel_slaves("shop")]
+            return links == ["ok"] * len(self.replicas)
+        return False
+
+    def current_primary(self) -> RedisServer:
+        with self.client() as client:
+            _, port = client.sentinel_get_master_addr_by_name("shop")
+        return next(server for server in (self.primary, *self.replicas) if server.port == port)
+
+    def begins_failover(self) -> bool:
+        """Ask for a planned failover. A sentinel refuses while it has no fresh word from a replica."""
+        with suppress(redis.RedisError):
+            return bool(self.call("SENTINEL", "FAILOVER", "shop"))
         return False
 
 
 @contextmanager
-def sentinel(directory: Path) -> Iterator[Sentinel]:
-    with (
-        _server(directory, "primary") as primary,
-        _server(directory, "replica", "--replicaof", "127.0.0.1", primary.port) as replica,
-    ):
-        eventually(lambda: _in_step(replica))
-        with Sentinel(directory, primary, replica) as watching:
-            yield watching
+def replicated(directory: Path, replicas: int = 1) -> Iterator[tuple[RedisServer, list[RedisServer]]]:
+    """A primary, and the list of its replicas."""
+    with ExitStack() as stack:
+        primary = stack.enter_context(_server(directory, "primary"))
+        following = "--replicaof", "127.0.0.1", primary.port
+        servers = [stack.enter_context(_server(directory, f"replica-{n}", *following)) for n in range(replicas)]
+        eventually(lambda: all(map(_in_step, servers)))
+        yield primary, servers
+
+
+@contextmanager
+def sentinel(directory: Path, replicas: int = 1) -> Iterator[Sentinel]:
+    with replicated(directory, replicas) as (primary, servers), Sentinel(directory, primary, servers) as watching:
+        yield watching
 
 
 def _in_step(replica: RedisServer) -> bool:

@@ -99,7 +99,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Redis could lose what was learned: {{ $labels.risk }}."
-          action: Set appendonly yes and maxmemory-policy noeviction.
+          action: >-
+            For eviction, set maxmemory-policy noeviction. For no_persistence, bring a replica back or set appendonly
+            yes. For unknown, allow the INFO command.
 
       - alert: DenbandGroupsDamaged
         expr: max by (job, placement) (denband_damaged_groups) > 0

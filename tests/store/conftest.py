@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import aclosing
 
 import pytest
@@ -42,3 +43,15 @@ def store_url(request):
 async def any_store(store_url, tmp_path):
     async with aclosing(open_store(store_url, tmp_path, patience=5)) as store:
         yield store
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A folder on a file system of 16 MB."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mounting = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder], capture_output=True)
+    if mounting.returncode:
+        pytest.skip("mounting a small file system needs root on Linux")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)

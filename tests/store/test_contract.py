@@ -61,14 +61,15 @@ async def test_sets_behave_like_a_sorted_python_set(store):
 
     def word():
         stem = bytes(rng.choices(b"\x00\x01[(+-\xfe\xff", k=rng.randint(1, 3)))
-        return stem + bytes(rng.choice([0, 0, 70, 3_000]))
+        return bytes(rng.choice([0, 0, 126, 1_000])) + stem + bytes(rng.choice([0, 0, 70, 3_000]))
 
     for _ in range(200):
         low, high = rng.choice([b"", word()]), rng.choice([b"", word(), op.after(word())])
         inside = sorted(member for member in model if low <= member and (not high or member < high))
         limit = rng.choice([-1, 1, 5])
-        found = await store.read(op.members(KEY, low, high, limit), op.count(KEY, low, high))
-        assert found == [inside[:limit] if limit > 0 else inside, len(inside)]
+        first = inside[:limit] if limit > 0 else inside
+        reads = op.members(KEY, low, high, limit), op.count(KEY, low, high, limit), op.count(KEY, low, high)
+        assert await store.read(*reads, op.count(KEY)) == [first, len(first), len(inside), len(model)]
         words = [word() for _ in range(rng.randint(1, 4))]
         match rng.choices(["add", "remove", "range"], [12, 4, 1])[0]:
             case "add":

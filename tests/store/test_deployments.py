@@ -1,9 +1,7 @@
-"""Failovers, resharding, TLS, ACLs, and settings that put state at risk."""
+"""Resharding, failovers with `wait_replicas`, TLS, ACLs and URLs."""
 
 import asyncio
 import inspect
-import time
-from contextlib import aclosing, suppress
 
 import pytest
 import trustme
@@ -15,24 +13,10 @@ from denband.store import operations as op
 from denband.store.opening import open_store
 from loadtest.chaos.audit import equals_undisturbed
 from loadtest.servers import topologies
-from loadtest.servers.processes import RedisServer, free_port
+from loadtest.servers.processes import RedisServer, eventually, free_port
 from tests.store import test_contract as contract
 from tests.support.inprocess import KEYS, PLACEMENT, Worker
-
-KEY = b"denband:{t}:key"
-
-
-def opened(url):
-    return aclosing(open_store(url, None, patience=5))
-
-
-async def until_available(call):
-    deadline = time.monotonic() + 60
-    while True:
-        with suppress(UnavailableError):
-            return await call()
-        assert time.monotonic() < deadline
-        await asyncio.sleep(0.05)
+from tests.support.stores import KEY, opened, until_available
 
 
 async def test_a_transaction_that_empties_a_key_is_whole_while_its_slot_is_leaving(cluster):
@@ -118,7 +102,7 @@ async def test_a_primary_that_became_a_replica_is_left(own_redis):
 
 
 async def test_eviction_and_lack_of_persistence_are_logged_at_the_start(own_redis, caplog):
-    own_redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    own_redis.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
     async with opened(own_redis.url) as store:
         worker = Worker(store)
         async with worker.running():
@@ -129,18 +113,17 @@ async def test_eviction_and_lack_of_persistence_are_logged_at_the_start(own_redi
         assert await store.risks() == set()
 
 
-@pytest.fixture
-def tls(tmp_path):
+def certified_for(name, tmp_path):
     """A port, the options that make a server speak TLS on it, and the query that makes a client trust it."""
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
+    authority.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
     options = "--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"
     return port, options, f"?ssl_ca_certs={tmp_path / 'ca.pem'}"
 
 
-async def test_tls_and_a_user_with_only_the_documented_rights(tmp_path, tls):
-    port, options, trust = tls
+async def test_tls_and_a_user_with_only_the_documented_rights(tmp_path):
+    port, options, trust = certified_for("127.0.0.1", tmp_path)
     with RedisServer(tmp_path, *options) as redis:
         rights = "~denband:* +@read +@write +@scripting +@connection -@dangerous +info +cluster|slots"
         redis.call("ACL", "SETUSER", "shop", "on", ">s3cret/@", *rights.split())
@@ -154,8 +137,29 @@ async def test_tls_and_a_user_with_only_the_documented_rights(tmp_path, tls):
                 assert "s3cret" not in str(refusal.value)
 
 
-async def test_sentinel_over_tls_with_passwords(tmp_path, tls):
-    port, options, trust = tls
+async def test_a_clusters_nodes_are_verified_against_the_urls_host(tmp_path):
+    port, options, trust = certified_for("localhost", tmp_path)
+    options += "--tls-cluster", "yes", "--tls-ca-cert-file", tmp_path / "ca.pem"
+    options += "--cluster-enabled", "yes", "--cluster-port", free_port(), "--cluster-announce-ip", "127.0.0.1"
+    with RedisServer(tmp_path, *options) as node:
+        node.call("CLUSTER", "ADDSLOTSRANGE", 0, topologies.SLOTS - 1)
+        eventually(lambda: b"cluster_state:ok" in node.call("CLUSTER", "INFO"))
+        async with opened(f"rediss://localhost:{port}{trust}") as store:
+            assert await store.run([op.put(KEY, b"a"), op.get(KEY)]) == [b"a"]
+        async with opened(f"rediss://127.0.0.1:{port}{trust}") as store:
+            with pytest.raises(UnavailableError, match="mismatch"):
+                await store.read(op.get(KEY))
+
+
+async def test_a_refused_select_gives_the_reason(own_redis):
+    own_redis.call("ACL", "SETUSER", "default", "-select")
+    async with opened(own_redis.url + "/2") as store:
+        with pytest.raises(UnavailableError, match=r"no permissions.*select"):
+            await store.read(op.get(KEY))
+
+
+async def test_sentinel_over_tls_with_passwords(tmp_path):
+    port, options, trust = certified_for("127.0.0.1", tmp_path)
     sentinel_port, settings = free_port(), tmp_path / "sentinel.conf"
     settings.write_text(f"sentinel monitor shop 127.0.0.1 {port} 1\nsentinel down-after-milliseconds shop 600000\n")
     sentinel = RedisServer(tmp_path)

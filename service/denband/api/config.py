@@ -14,6 +14,8 @@ class Config(BaseModel):
     redis_url: str | None = Field(default=None, repr=False)
     data_dir: Path = Path("denband-data")
     store_patience_ms: float = Field(default=60, gt=0)
+    # Record nothing in a Redis that is set up to lose state, until it has once been found safe.
+    refuse_unsafe_redis: bool = False
     # Where several workers share their counts.
     metrics_dir: str | None = None
     api_key: str | None = Field(default=None, repr=False)

@@ -66,7 +66,9 @@ class Lifecycle:
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[Running]:
         config = self._config
-        async with aclosing(open_store(config.redis_url, config.data_dir, config.store_patience_ms / 1000)) as store:
+        patience = config.store_patience_ms / 1000
+        store = open_store(config.redis_url, config.data_dir, patience, refuse_risks=config.refuse_unsafe_redis)
+        async with aclosing(store):
             service = Service(store)
             async with service.running(), self._traffic.counting(service):
                 with closing(Scraper(service, self._traffic)) as scraper:

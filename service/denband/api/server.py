@@ -9,16 +9,20 @@ from threadpoolctl import threadpool_limits
 from uvicorn.config import LOGGING_CONFIG
 
 from denband.api.config import CONFIG_VARIABLE, Config, is_loopback
-from denband.errors import InvalidInputError
+from denband.errors import InvalidInputError, UnavailableError
+from denband.store import risks
+from denband.store.interface import Store
+from denband.store.opening import with_store
 
 DRAIN_SECONDS = 20
 # A worker that is compiling the learner is slow to answer its supervisor, which also waits this long on a dead one.
 PING_SECONDS = 15
 
 
-def serve(config: Config, host: str, port: int, workers: int) -> None:
+def serve(config: Config, host: str, port: int, workers: int, *, allow_unsafe_redis: bool = False) -> None:
     if not is_loopback(host) and not (config.api_key and config.admin_key):
         raise InvalidInputError("--host", f"{host} is not loopback, so set DENBAND_API_KEY and DENBAND_ADMIN_KEY")
+    config = _checked(config, must_be_safe=not (is_loopback(host) or allow_unsafe_redis))
     if workers == 1:
         _run(config, host, port, workers)
         return
@@ -41,6 +45,24 @@ def worker() -> ASGIApp:
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     return app
+
+
+def _checked(config: Config, must_be_safe: bool) -> Config:
+    """Open the store before any worker does, so that a store which cannot be used is refused in one line."""
+    if config.redis_url and not must_be_safe:
+        return config
+    found = with_store(config.redis_url, config.data_dir, _risks_if_reachable)
+    if found:
+        raise InvalidInputError("--redis-url", risks.refusal(found))
+    # A Redis that is down does not prevent the start. The workers check it when it answers.
+    return config.model_copy(update={"refuse_unsafe_redis": found is None})
+
+
+async def _risks_if_reachable(store: Store) -> set[str] | None:
+    try:
+        return await store.risks()
+    except UnavailableError:
+        return None
 
 
 def _run(config: Config, host: str, port: int, workers: int) -> None:

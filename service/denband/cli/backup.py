@@ -21,7 +21,7 @@ def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) ->
 
     from denband.serving.backup.backing_up import back_up
     from denband.store.opening import with_store
-    from denband.store.sqlite import FILE_NAME
+    from denband.store.sqlite.database import FILE_NAME
 
     if not (redis_url or (data_dir / FILE_NAME).exists()):
         raise click.ClickException(f"{data_dir} holds no denband state: give --data-dir or --redis-url")

@@ -27,8 +27,21 @@ from denband.cli import _options
     default=60.0,
     help="How long /recommend waits for Redis before it answers with recorded: false.",
 )
+@click.option(
+    "--allow-unsafe-redis",
+    envvar="DENBAND_ALLOW_UNSAFE_REDIS",
+    show_envvar=True,
+    is_flag=True,
+    help="Serve beyond loopback even if Redis may evict, or has neither an append-only file nor a replica.",
+)
 def command(
-    host: str, port: int, workers: int, redis_url: str | None, data_dir: Path, store_patience_ms: float
+    host: str,
+    port: int,
+    workers: int,
+    redis_url: str | None,
+    data_dir: Path,
+    store_patience_ms: float,
+    allow_unsafe_redis: bool,
 ) -> None:
     """Run the service.
 
@@ -37,6 +50,12 @@ def command(
     from denband.api.config import Config
     from denband.api.server import serve
 
-    keys = {f"{role}_key": os.environ.get(f"DENBAND_{role.upper()}_KEY") or None for role in ("api", "read", "admin")}
-    config = Config(redis_url=redis_url or None, data_dir=data_dir, store_patience_ms=store_patience_ms, **keys)
-    serve(config, host, port, workers)
+    config = Config(
+        redis_url=redis_url or None,
+        data_dir=data_dir,
+        store_patience_ms=store_patience_ms,
+        api_key=os.environ.get("DENBAND_API_KEY") or None,
+        read_key=os.environ.get("DENBAND_READ_KEY") or None,
+        admin_key=os.environ.get("DENBAND_ADMIN_KEY") or None,
+    )
+    serve(config, host, port, workers, allow_unsafe_redis=allow_unsafe_redis)

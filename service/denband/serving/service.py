@@ -30,16 +30,13 @@ from denband.serving.train.publishing import Publisher
 from denband.serving.train.scheduler import Scheduler
 from denband.serving.train.switching import Switcher
 from denband.store.interface import Store
+from denband.store.risks import RISKS
 
 SYNC_SECONDS = 0.2
 PROPAGATION_SECONDS = SYNC_SECONDS + FRESH_SECONDS
 LEASE_RENEWAL_SECONDS = 0.5
 EXPIRY_SECONDS = 1.0
 RISK_SECONDS = 5.0
-RISKS = {
-    "eviction": "Redis may evict denband's keys when it is full: set maxmemory-policy to noeviction",
-    "no_persistence": "Redis will lose recent rewards, or all state, when it restarts: set appendonly to yes",
-}
 
 log = logging.getLogger("denband")
 
@@ -68,7 +65,7 @@ class Service:
         self._scheduler = Scheduler(store, self.learner)
         self._cadence = Cadence()
         self._behind = False
-        # Ways in which the store could lose state: "eviction", "no_persistence".
+        # Ways in which the store could lose state, as keys of `RISKS`.
         self.store_risks: set[str] = set()
         # When the last complete round of learning began: all that had settled by then is learned.
         self.learned_through = time.time()

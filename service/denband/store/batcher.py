@@ -1,7 +1,7 @@
 """Concurrent transactions share one round trip or one commit."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from denband.errors import DenbandError, UnavailableError
 from denband.store.operations import Operation, Outcome
@@ -9,20 +9,39 @@ from denband.store.operations import Operation, Outcome
 MOST_QUEUED = 50_000
 # Patience is counted in several timers, so that a pause of this process is not blamed on the store.
 PATIENCE_STEPS = 3
+NO_ANSWER = "the store did not answer in time"
 
-# For each transaction: its outcome, its error, or the batcher to which it should have gone.
-Results = Sequence["Outcome | DenbandError | Batcher"]
-Execute = Callable[[list[Sequence[Operation]], bool], Awaitable[Results]]
+Batch = list[Sequence[Operation]]
+# Finds the batcher for a transaction, given whether it is durable.
+Router = Callable[[Sequence[Operation], bool], "Batcher"]
+# For each transaction: its outcome or its error; or, if it came to the wrong batcher, what finds the right one.
+Results = Sequence[Outcome | DenbandError | Router]
+# Runs a batch, given whether any of it is durable.
+Execute = Callable[[Batch, bool], Awaitable[Results]]
 
 
-class _Batch:
+class _Queue:
+    """Transactions, the futures of their outcomes, and which of those are urgent or durable."""
+
     __slots__ = ("durable", "futures", "transactions", "urgent")
 
     def __init__(self) -> None:
-        self.transactions: list[Sequence[Operation]] = []
+        self.transactions: Batch = []
         self.futures: list[asyncio.Future[Outcome]] = []
-        self.urgent: list[asyncio.Future[Outcome]] = []
-        self.durable = False
+        self.urgent: set[asyncio.Future[Outcome]] = set()
+        self.durable: set[asyncio.Future[Outcome]] = set()
+
+    def deliver(self, results: Results) -> None:
+        for future, operations, result in zip(self.futures, self.transactions, results, strict=True):
+            if future.done():
+                continue
+            if result is None or isinstance(result, list):
+                future.set_result(result)
+            elif isinstance(result, DenbandError):
+                future.set_exception(result)
+            else:
+                durable = future in self.durable
+                result(operations, durable).submit(operations, future in self.urgent, durable, future)
 
 
 class Batcher:
@@ -32,7 +51,7 @@ class Batcher:
         self._execute = execute
         self._step = patience / PATIENCE_STEPS
         self._loop = asyncio.get_running_loop()
-        self._next = _Batch()
+        self._waiting = _Queue()
         self._sender: asyncio.Task[None] | None = None
         self._stalled = False
 
@@ -43,80 +62,60 @@ class Batcher:
         durable: bool,
         future: asyncio.Future[Outcome] | None = None,
     ) -> asyncio.Future[Outcome]:
-        batch = self._next
+        waiting = self._waiting
         if future is None:
             future = self._loop.create_future()
-        if len(batch.futures) >= MOST_QUEUED:
-            future.set_exception(UnavailableError("too much is waiting for the store"))
+        if len(waiting.futures) >= MOST_QUEUED:
+            _fail([future], "too much is waiting for the store")
             return future
-        batch.transactions.append(operations)
-        batch.futures.append(future)
-        if urgent:
-            if self._stalled:
-                _give_up([future])
-            else:
-                batch.urgent.append(future)
+        waiting.transactions.append(operations)
+        waiting.futures.append(future)
+        if urgent and self._stalled:
+            _fail([future], NO_ANSWER)
+        elif urgent:
+            waiting.urgent.add(future)
         if durable:
-            batch.durable = True
-        # An event loop that is ending may cancel the sender before it has begun, and so before it can clear this.
+            waiting.durable.add(future)
         if self._sender is None or self._sender.done():
-            self._sender = self._loop.create_task(self._send())
+            self._sender = self._loop.create_task(self._send_all())
         return future
 
     async def drain(self) -> None:
-        if self._sender:
+        if self._sender and not self._sender.done():
             await self._sender
 
-    async def _send(self) -> None:
+    async def _send_all(self) -> None:
+        while self._waiting.futures:
+            await self._send_waiting()
+
+    async def _send_waiting(self) -> None:
+        sent, self._waiting = self._waiting, _Queue()
+        self._count_down(sent, PATIENCE_STEPS)
         try:
-            while self._next.futures:
-                batch, self._next = self._next, _Batch()
-                self._watch(batch, PATIENCE_STEPS)
-                try:
-                    outcomes = await self._execute(batch.transactions, batch.durable)
-                except UnavailableError as error:
-                    # What queued up behind a failed call would only wait as long again.
-                    _give_up(batch.futures + self._next.futures, str(error), type(error))
-                    self._next = _Batch()
-                else:
-                    _deliver(batch, outcomes)
-                    self._stalled = False
-                finally:
-                    self._timer.cancel()
+            sent.deliver(await self._execute(sent.transactions, bool(sent.durable)))
+            self._stalled = False
+        except UnavailableError as error:
+            self._abandon(sent, str(error))
         except BaseException:
-            _give_up(batch.futures + self._next.futures)
-            self._next = _Batch()
+            self._abandon(sent, NO_ANSWER)
             raise
         finally:
-            self._sender = None
+            self._timer.cancel()
 
-    def _watch(self, batch: _Batch, steps: int) -> None:
+    def _abandon(self, sent: _Queue, reason: str) -> None:
+        """What queued up behind a failed call would only wait as long again."""
+        _fail(sent.futures + self._waiting.futures, reason)
+        self._waiting = _Queue()
+
+    def _count_down(self, sent: _Queue, steps: int) -> None:
         if steps:
-            self._timer = self._loop.call_later(self._step, self._watch, batch, steps - 1)
+            self._timer = self._loop.call_later(self._step, self._count_down, sent, steps - 1)
         else:
             self._stalled = True
-            _give_up(batch.urgent + self._next.urgent)
+            _fail(sent.urgent | self._waiting.urgent, NO_ANSWER)
 
 
-def _deliver(batch: _Batch, results: Results) -> None:
-    urgent = None
-    for future, operations, result in zip(batch.futures, batch.transactions, results, strict=True):
-        if future.done():
-            continue
-        if result is None or isinstance(result, list):
-            future.set_result(result)
-        elif isinstance(result, Batcher):
-            urgent = urgent or set(batch.urgent)
-            result.submit(operations, future in urgent, batch.durable, future)
-        else:
-            future.set_exception(result)
-
-
-def _give_up(
-    futures: list[asyncio.Future[Outcome]],
-    reason: str = "the store did not answer in time",
-    kind: type[UnavailableError] = UnavailableError,
-) -> None:
+def _fail(futures: Iterable[asyncio.Future[Outcome]], reason: str) -> None:
     for future in futures:
         if not future.done():
-            future.set_exception(kind(reason))
+            future.set_exception(UnavailableError(reason))

@@ -19,16 +19,16 @@ class Store(Protocol):
         """Run a transaction.
 
         `urgent`: a page is waiting, so give up on a slow store early.
-        `durable`: answer only once the write is as safe as this store can make it.
+        `durable`: answer only once what it wrote, and what it read, is as safe as this store can make it.
         """
 
     def read(self, *operations: Operation, urgent: bool = False) -> Awaitable[list[Any]]:
         """Run a transaction that has no conditions."""
 
     def scan(self, pattern: bytes) -> AsyncIterator[list[bytes]]:
-        """Pages of the values' keys that match, where `*` is anything. It walks the whole store, and may repeat."""
+        """Lists of the values' keys that match, where `*` is anything. It walks the whole store, and may repeat."""
 
     async def risks(self) -> set[str]:
-        """How the store is set up to lose state: "eviction", "no_persistence"."""
+        """How the store is set up to lose state, as keys of `risks.RISKS`."""
 
     async def aclose(self) -> None: ...

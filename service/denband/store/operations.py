@@ -9,7 +9,7 @@ from math import ceil
 from typing import Any
 
 GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT, PUT, ADD, DELETE, REMOVE, REMOVE_RANGE = range(11)
-FIRST_WRITE = PUT
+FIRST_WRITE, FIRST_REMOVAL = PUT, DELETE
 
 # A code, a key, two operands and a number. Plain tuples, because requests make several each.
 Operation = tuple[int, bytes, Any, bytes, int]

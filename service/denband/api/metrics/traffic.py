@@ -20,8 +20,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from denband.api.access import SERVING_PATHS
-from denband.serving.service import RISKS, Service
+from denband.serving.service import Service
 from denband.serving.state.placements import UNKNOWN, Placement
+from denband.store.risks import RISKS
 
 FLUSH_SECONDS = 0.5
 # A worker that has been silent for this long no longer speaks for the learner.

@@ -19,9 +19,9 @@ from denband.serving.state.values import GroupValue
 from denband.serving.state.waiting import KEY_BYTES
 from denband.serving.train.ensemble import Ensemble
 from denband.serving.train.settling import Waiting
+from denband.store.chunks import read_in_chunks
 from denband.store.codec import NewerFormatError
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 T = TypeVar("T")
 
@@ -120,7 +120,7 @@ class Repair:
         if not await self._is_set("decision", keys.decisions):
             self._removals.append(groups.delete_set(keys.feedback))
             return
-        async for members in pages(self._store, keys.decisions):
+        async for members in read_in_chunks(self._store, keys.decisions):
             reads = [waiting.get_feedback_of(keys, member[:KEY_BYTES]) for member in members]
             found = await self._store.read(*reads) if has_feedback else [[] for _ in members]
             for member, feedback in zip(members, found, strict=True):
@@ -147,7 +147,7 @@ class Repair:
         await self._is_set("list of imports", keys.imported)
         if not await self._is_set("log entry", keys.log):
             return settled
-        async for members in pages(self._store, keys.log):
+        async for members in read_in_chunks(self._store, keys.log):
             async for member in paced(members):
                 try:
                     record = log.decode(member)

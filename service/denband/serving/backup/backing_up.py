@@ -18,8 +18,8 @@ from denband.serving.state.groups import HEADER, PROGRESS
 from denband.serving.state.keys import GroupKeys, items_key
 from denband.serving.state.log import Outcomes
 from denband.serving.state.placements import Registry, read_registry
+from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 MOST_TRIES = 5
 
@@ -39,7 +39,7 @@ async def back_up(store: Store, file: BinaryIO) -> Contents:
     registry = await _registry(store)
     contents.placements = len(registry.placements)
     for placement in registry.placements:
-        async for members in pages(store, items_key(placement)):
+        async for members in read_in_chunks(store, items_key(placement)):
             archive.write(file, archive.ItemsRecord(placement, members))
             contents.items += len(members)
     archive.write(file, archive.End(registry, contents, file.tell()))
@@ -101,9 +101,9 @@ class _GroupCopy:
         archive.write(self._file, archive.GroupStart(keys.id))
         # Feedback goes first: any that is read has a decision, which is then found waiting or in the log.
         for key in (keys.feedback, keys.decisions, keys.answered):
-            async for members in pages(store, key):
+            async for members in read_in_chunks(store, key):
                 archive.write(self._file, archive.GroupMembers(key, members))
-        async for members in pages(store, keys.log):
+        async for members in read_in_chunks(store, keys.log):
             self._copy_log(members)
 
         # One transaction reads the values and the last of the log, so they are of one moment.

@@ -21,8 +21,8 @@ from denband.serving.state.keys import GroupKeys, group_keys
 from denband.serving.state.placements import Registry, put_registry, read_registry
 from denband.serving.state.waiting import KEY_BYTES
 from denband.store import codec
+from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 OWN_IDS_AT_ONCE = 500
 # While a group has this, workers neither record for it nor create it.
@@ -125,7 +125,7 @@ def _opening(keys: GroupKeys, registry: Registry, end: archive.GroupEnd) -> Tran
 
 async def _remove_orphaned_feedback(store: Store, keys: GroupKeys) -> None:
     """Its decisions settled during the backup."""
-    async for members in pages(store, keys.feedback):
+    async for members in read_in_chunks(store, keys.feedback):
         found = await store.read(*(waiting.is_waiting(keys, member[:KEY_BYTES]) for member in members))
         if orphans := [member for member, is_waiting in zip(members, found, strict=True) if not is_waiting]:
             await store.run([waiting.remove_feedback(keys, orphans)])

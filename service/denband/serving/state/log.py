@@ -16,8 +16,8 @@ from denband.serving.state.keys import GroupKeys
 from denband.serving.state.waiting import Decision
 from denband.store import codec
 from denband.store import operations as op
+from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 OFFSET_BYTES = 8
 RECORD_ID_BYTES = 12
@@ -126,7 +126,7 @@ def remove(keys: GroupKeys, member: bytes) -> op.Operation:
 async def records(store: Store, keys: GroupKeys, start: int, end: int) -> AsyncIterator[Record]:
     """What is still kept between two offsets."""
     if start < end:
-        async for chunk in pages(store, keys.log, offset_bytes(start), offset_bytes(end)):
+        async for chunk in read_in_chunks(store, keys.log, offset_bytes(start), offset_bytes(end)):
             for member in chunk:
                 yield decode(member)
 

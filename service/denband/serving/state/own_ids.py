@@ -26,8 +26,8 @@ from denband.serving.state.keys import OWN_ID_EXPIRIES, PARTITIONS, PLACEMENT_ID
 from denband.serving.state.waiting import KEY_BYTES, SHOWN
 from denband.store import codec
 from denband.store import operations as op
+from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 # A claim outlives its window by this, so that a late reward is told that it is late.
 AFTERLIFE_SECONDS = 300
@@ -181,7 +181,7 @@ def expire(partition: int, ended: Sequence[bytes], postponed: dict[bytes, float]
 async def erase(store: Store, placement: bytes) -> None:
     """Remove the claims of a placement's decisions."""
     for partition, key in enumerate(OWN_ID_EXPIRIES):
-        async for chunk in pages(store, key):
+        async for chunk in read_in_chunks(store, key):
             if own := [member for member in chunk if decode_expiry(member).placement == placement]:
                 await store.run(expire(partition, own, {}))
 

@@ -10,8 +10,8 @@ from denband.serving.state import Transaction
 from denband.serving.state.keys import GROUP_ID_BYTES, SUMMARIES, GroupKeys, group_keys
 from denband.store import codec
 from denband.store import operations as op
+from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
-from denband.store.paging import pages
 
 
 class Summary(Struct, array_like=True, gc=False):
@@ -77,7 +77,7 @@ async def count(store: Store, placement: bytes, *, urgent: bool) -> int:
 async def members(store: Store, placement: bytes = b"") -> AsyncIterator[list[bytes]]:
     """Those of one placement, or of all, a chunk at a time."""
     for key in SUMMARIES:
-        async for chunk in pages(store, key, placement, op.after(placement)):
+        async for chunk in read_in_chunks(store, key, placement, op.after(placement)):
             yield chunk
 
 

@@ -1,4 +1,4 @@
--- Runs a batch of transactions, packed by redis_node.py. Operation codes are those of operations.py.
+-- Runs a batch of transactions, packed by script.py. Operation codes are those of operations.py.
 local blob, call, take = ARGV[1], redis.call, struct.unpack
 local GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = 0, 1, 2, 3, 4, 5
 local PUT, ADD, DELETE, REMOVE = 6, 7, 8, 9

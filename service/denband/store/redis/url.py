@@ -7,14 +7,12 @@ from urllib.parse import unquote
 
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import SSLConnection, parse_url
-from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 
 from denband.errors import InvalidInputError
+from denband.store.redis.tls import NamedTLSConnection
 
 CONNECT_SECONDS = 1.0
-# Short, so that a hung sentinel leaves time to ask the next.
-SENTINEL_SECONDS = 0.5
-SENTINEL_PORT = 26_379
+REDIS_PORT, SENTINEL_PORT = 6_379, 26_379
 
 Address = tuple[str, int]
 
@@ -41,8 +39,8 @@ class RedisUrl:
     # The nodes to begin with, or the sentinels. Empty for a Unix socket.
     addresses: list[Address]
     options: dict[str, Any] = field(repr=False)
-    # How many replicas must have a durable write before it is confirmed.
-    wait_replicas: int
+    # How many replicas must have a durable write before it is confirmed. None means all that keep up.
+    wait_replicas: int | None
     sentinel_name: str | None
     sentinel_login: dict[str, Any] = field(repr=False)
 
@@ -61,35 +59,51 @@ class RedisUrl:
         form = _FORM.fullmatch(url)
         if form is None:
             raise ValueError
-        path, name, default_port = form["path"] or "", None, 6_379
+        path, name, default_port = form["path"] or "", None, REDIS_PORT
         if form["topology"] == "sentinel":
-            _, name, *database = path.split("/")
-            path, name, default_port = "/" + "/".join(database), unquote(name), SENTINEL_PORT
+            name, path = _sentinel_name_and_database(path)
+            default_port = SENTINEL_PORT
         login, query = form["login"] or "", form["query"] or ""
         nodes: list[Any] = [
             parse_url(f"{form['scheme']}://{login}{host}{path}{query}") for host in form["hosts"].split(",")
         ]
         addresses = [(node.pop("host"), node.pop("port", default_port)) for node in nodes if "path" not in node]
+        if addresses and not re.fullmatch(r"/?\d*", path):
+            raise ValueError
         options = {"socket_connect_timeout": CONNECT_SECONDS} | nodes[0] | _FIXED
-        replicas = int(options.pop("wait_replicas", 0))
-        if replicas < 0 or name == "" or (addresses and not re.fullmatch(r"/?\d*", path)):
+        replicas = int(options.pop("wait_replicas")) if "wait_replicas" in options else None
+        if replicas is not None and replicas < 0:
             raise ValueError
         sentinel_login = {part: options.pop(f"sentinel_{part}", None) for part in ("username", "password")}
         return cls(addresses, options, replicas, name, sentinel_login)
 
-    def pool(self, address: Address | None) -> ConnectionPool:
-        place: dict[str, Any] = {"host": address[0], "port": address[1]} if address else {}
-        return ConnectionPool(**self.options, **place)
+    @property
+    def first_address(self) -> Address | None:
+        return self.addresses[0] if self.addresses else None
 
-    def sentinel_pool(self) -> SentinelConnectionPool:
+    def pool(self, address: Address | None) -> ConnectionPool:
+        """For a server that holds data. A Unix socket has no address."""
         options = dict(self.options)
-        tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
-        tls["ssl"] = options.pop("connection_class", None) is SSLConnection
-        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), SENTINEL_SECONDS)
-        sentinels = Sentinel(self.addresses, sentinel_kwargs=self.sentinel_login | tls | timeouts | {"protocol": 2})
-        return SentinelConnectionPool(self.sentinel_name, sentinels, **options | tls)  # type: ignore[no-untyped-call]
+        if address:
+            options["host"], options["port"] = address
+        if address not in self.addresses and options.get("connection_class") is SSLConnection:
+            options |= {"connection_class": NamedTLSConnection, "names": [host for host, _ in self.addresses]}
+        return ConnectionPool(**options)
+
+    def sentinel_pool(self, address: Address) -> ConnectionPool:
+        """A sentinel has the servers' TLS settings, but its own login, and no database."""
+        tls = {name: value for name, value in self.options.items() if name.startswith(("ssl_", "connection_class"))}
+        host, port = address
+        return ConnectionPool(host=host, port=port, **tls, **self.sentinel_login, **_FIXED)
 
     def scrubbed(self, text: str) -> str:
         for secret in filter(None, (self.options.get("password"), self.sentinel_login["password"])):
             text = text.replace(secret, "***")
         return text
+
+
+def _sentinel_name_and_database(path: str) -> tuple[str, str]:
+    name, _, database = path.removeprefix("/").partition("/")
+    if not name:
+        raise ValueError
+    return unquote(name), f"/{database}"

@@ -1,0 +1,1 @@
+"""The Redis adapter, for one server, Sentinel or Cluster."""
