@@ -1,6 +1,7 @@
 import inspect
 import json
 import socket
+import time
 import subprocess
 import sys
 
@@ -87,6 +88,17 @@ async def test_a_silent_service_gives_the_callers_own_choice(connect):
         assert (await client.feedback(answer.decision_id, 1)).status == "ignored"
         with pytest.raises(UnavailableError):
             await client.feedback("real", 1)
+
+
+async def test_a_reward_is_retried_for_longer_than_a_page_could_wait(connect):
+    back_at = time.monotonic() + 1.2
+
+    def restarting(request):
+        if time.monotonic() < back_at:
+            raise httpx.ConnectError("refused")
+        return httpx.Response(202, json={"status": "accepted"})
+
+    assert (await connect(transport=httpx.MockTransport(restarting)).feedback("a", 1)).status == "accepted"
 
 
 async def test_only_calls_that_are_safe_to_repeat_are_retried(connect):

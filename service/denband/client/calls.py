@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from os import urandom
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -19,18 +18,19 @@ Candidate = Mapping[str, Any] | str | int
 FALLBACK_ID = "dnb_fallback"
 
 
-@dataclass(frozen=True)
-class Call(Generic[T]):
+class Call(msgspec.Struct, Generic[T], frozen=True):
     method: str
     path: str
     answer: type[T]
     body: object = None
-    query: Mapping[str, Any] = field(default_factory=dict)
+    query: Mapping[str, Any] = {}
     repeatable: bool = True
     # With one, a page is waiting: the short timeout applies, and this is the answer once it has passed.
     fallback: T | None = None
     # With one, there is nothing to send.
     foregone: T | None = None
+    # Giving up on it loses a reward, so its tries are spread over the time that a restart takes.
+    is_feedback: bool = False
 
     def content(self) -> bytes:
         """The body as JSON."""
@@ -73,17 +73,19 @@ def recommend(
 def feedback(decision_id: str, reward: float, *, arm: str | int | None = None, wait: bool = False) -> Call[Receipt]:
     """Report a reward. With `wait`, return once it is learned, or with the reason why it is not."""
     body = {"decision_id": decision_id, "reward": reward} | ({} if arm is None else {"arm": arm})
-    return Call("POST", "/feedback", Receipt, body, _waiting(wait), foregone=_ignored(decision_id))
+    return Call("POST", "/feedback", Receipt, body, _waiting(wait), foregone=_ignored(decision_id), is_feedback=True)
 
 
 def feedback_many(outcomes: Sequence[Mapping[str, Any]], *, wait: bool = False) -> Call[list[Receipt]]:
     """Report several rewards, each `{"decision_id", "reward"}` and perhaps `"arm"`. Each gets its own receipt."""
-    return Call("POST", "/feedback", list[Receipt], outcomes, _waiting(wait))
+    return Call("POST", "/feedback", list[Receipt], outcomes, _waiting(wait), is_feedback=True)
 
 
 def shown(decision_id: str) -> Call[Receipt]:
     """Confirm that a deferred decision was seen."""
-    return Call("POST", "/shown", Receipt, {"decision_id": decision_id}, foregone=_ignored(decision_id))
+    return Call(
+        "POST", "/shown", Receipt, {"decision_id": decision_id}, foregone=_ignored(decision_id), is_feedback=True
+    )
 
 
 def groups(placement: str | None = None, *, offset: int = 0, limit: int = 1_000) -> Call[Json]:

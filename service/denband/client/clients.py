@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 FIRST_PAUSE_SECONDS = 0.025
+# The second pause of feedback that cannot reach the service. The first is short, for a connection that went stale.
+RESTART_PAUSE_SECONDS = 1.5
 
 
 _ERRORS = {401: AccessDeniedError, 403: AccessDeniedError, 404: NotFoundError, 410: WindowClosedError}
@@ -66,6 +68,8 @@ class _Attempts(Generic[T]):
             self._pause = max(self._pause, int(asked) if asked.isdecimal() else 0)
         pause = self._pause * random.uniform(1, 1.5)
         self._pause *= 4
+        if self._call.is_feedback and isinstance(outcome, Exception):
+            self._pause = max(self._pause, RESTART_PAUSE_SECONDS)
         self._retries -= 1
         return pause if self._retries >= 0 and pause < self.seconds_left else None
 

@@ -1,5 +1,6 @@
 """Placements' settings. One record holds them all, and each worker follows it."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -60,6 +61,8 @@ class MigrationPendingError(UnavailableError):
 
 
 UNKNOWN = Placement("")
+
+log = logging.getLogger("denband")
 
 # From a placement to what it should become, and the writes that go with that.
 Change = Callable[[Placement], tuple[Placement, Transaction]]
@@ -122,9 +125,12 @@ class Placements:
             registry = registry or Registry(self.salt, migrated_to=codec.FORMAT_VERSION)
             if registry.migrated_to < codec.FORMAT_VERSION:
                 raise MigrationPendingError(f"the store is being migrated to format version {codec.FORMAT_VERSION}")
+            had_placements = bool(self.by_id)
             if stamp and registry_exists:
                 self._adopt(stamp, registry)
             elif await self._write(stamp, registry, [], urgent):
+                if had_placements and not registry_exists:
+                    log.error("The store has been emptied: settings are at their defaults. Restore a backup")
                 return
 
     async def ensure(self, name: str, *, urgent: bool = False) -> Placement:
