@@ -39,7 +39,7 @@ async def test_groups_spread_over_the_shards_and_learn_while_they_move(cluster):
     addresses = ",".join(f"127.0.0.1:{port}" for port in (free_port(), cluster.nodes[1].port))
     async with opened(f"redis+cluster://{addresses}") as store:
         worker = Worker(store)
-        await worker.configure(PLACEMENT, {"policy": "linucb"})
+        await worker.manager.configure(PLACEMENT, {"policy": "linucb"})
         with cluster.resharding(slots[:4]):
             for _ in range(6):
                 views = await asyncio.gather(*(worker.teach([0, 1], group) for group in groups))
@@ -61,7 +61,7 @@ async def assert_a_failover_keeps_what_was_accepted(url, fail):
     async with opened(url + "?wait_replicas=1") as waiting, opened(url) as plain:
         await plain.read(op.get(KEYS.header))
         worker = Worker(waiting)
-        await until_available(lambda: worker.configure(PLACEMENT, {"policy": "linucb"}))
+        await until_available(lambda: worker.manager.configure(PLACEMENT, {"policy": "linucb"}))
         await worker.answer([1] * 50)
         fail()
         assert (await until_available(worker.learn)).learned == 50
