@@ -13,42 +13,46 @@ from tests.support.pages import LANGUAGES, examples, run_examples
 from tests.support.programs import chromium
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = [page for page in PAGES if any(examples(page, language) for language in LANGUAGES)]
-# These two are run by tests of their own, which check more.
-ROLLOUT, POLICIES = ROOT / "docs/rollout.md", ROOT / "docs/policies.md"
+DOCUMENTS = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A test of its own runs this one, and checks more.
+ROLLOUT = ROOT / "docs/rollout.md"
+RUNNABLE = [path for path in DOCUMENTS if path != ROLLOUT and any(examples(path, language) for language in LANGUAGES)]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in RUNNABLE if page not in (ROLLOUT, POLICIES)], ids=lambda page: page.name
-)
-def test_a_pages_examples_run(page, tmp_path):
-    run_examples(page, tmp_path)
+def anchors(document):
+    """The names by which GitHub lets a link lead to each heading."""
+    headings = re.findall(r"^#+ (.*)", document.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_rollout_page_takes_a_team_from_logs_to_full_rollout(tmp_path):
+@pytest.mark.parametrize("document", RUNNABLE, ids=lambda path: path.name)
+def test_examples_run(document, tmp_path):
+    run_examples(document, tmp_path)
+
+
+def test_the_rollout_guide_takes_a_team_from_logs_to_full_rollout(tmp_path):
     assert run_examples(ROLLOUT, tmp_path) >= 5
     assert "<img" in (tmp_path / "last-month.html").read_text(encoding="utf-8")
 
 
-def test_the_policies_pages_example_finds_its_change():
-    assert not examples(POLICIES, "sh")
-    (code,) = examples(POLICIES, "python")
-    exec(code, names := {})
+def test_the_bandit_example_finds_its_change():
+    exec(examples(ROOT / "docs/library.md", "python")[-1], names := {})
     (change,) = names["bandit"].change_points
     assert 500 < change < 520
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+@pytest.mark.parametrize("document", DOCUMENTS, ids=lambda path: path.name)
+def test_links_lead_to_files_and_headings(document):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", document.read_text(encoding="utf-8")):
+        target = document.parent / name if name else document
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_a_click_in_the_browser_example_is_learned(replica, http):
-    page, back_end = ROOT / "docs/client.md", {}
-    exec(examples(page, "python", replica.url)[-1], back_end)
-    html = f'<button id="featured"></button><script type="module">{examples(page, "js")[0]}</script>'
+    document, back_end = ROOT / "docs/client.md", {}
+    exec(examples(document, "python", replica.url)[-1], back_end)
+    html = f'<button id="featured"></button><script type="module">{examples(document, "js")[0]}</script>'
     back_end["app"].get("/")(lambda: HTMLResponse(html))
     back_end["app"].router.on_shutdown.append(back_end["denband"].aclose)
     server = uvicorn.Server(uvicorn.Config(back_end["app"], port=free_port(), ws="none", log_level="error"))
