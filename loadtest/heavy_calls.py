@@ -15,6 +15,8 @@ from loadtest.servers.processes import eventually
 
 # The widest list that goes to the policy as it is, where the cost grows with the square of the width.
 DENSE_WIDTH = 128
+# About the most named features that each of the most candidates can have in one body.
+NAMED_WIDTH = 180
 EMBEDDING_WIDTH = 768
 LEARNING_SECONDS = 600
 PARTS = ("pages", "items", "rewards", "groups")
@@ -47,7 +49,7 @@ class HeavyCaller:
         yield self._page("lists, explain", "dense", dense, explain=True)
         yield self._page("lists, wide context", "dense-crossed", dense, **crossed)
         yield self._page("longest lists", "long", self._candidates(self._list, limits.LIST_LENGTH))
-        named = self._candidates(self._named, 64)
+        named = self._candidates(self._named, NAMED_WIDTH)
         yield self._page("named", "named", named, **crossed)
         yield self._page("named, explain", "named", named, explain=True, **crossed)
         yield self._page("widest named", "widest", self._candidates(self._named, limits.FEATURES), **crossed)
