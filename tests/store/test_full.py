@@ -71,7 +71,9 @@ async def test_a_store_is_full_until_it_has_refused_nothing_for_a_while(small_st
 
 async def test_a_disk_that_another_program_fills_can_be_trimmed_and_loses_nothing(small_disk):
     async with opened_file(small_disk) as store:
-        await store.run([op.add(OTHER, [n.to_bytes(4) + ENTRY for n in range(2_000)])])
+        # In small transactions, since the reserve covers none that is larger than half of it.
+        for first in range(0, 2_000, 10):
+            await store.run([op.add(OTHER, [n.to_bytes(4) + ENTRY for n in range(first, first + 10)])])
         hog = fill(small_disk)
         stored = await grow_until_full(store)
         await store.run([op.delete(OTHER)])

@@ -32,10 +32,11 @@ class Reserve:
         if self._path.exists() or not self.disk_has_room():
             return
         # Another worker may be first, and part of a reserve is better than none.
-        with suppress(OSError), self._path.open("xb") as file:
+        with suppress(OSError):
+            self._path.touch(mode=0o600, exist_ok=False)
             # A disk that compresses would keep no room for zeros.
             block = os.urandom(2**18)
-            file.write((block * (self.size // len(block) + 1))[: self.size])
+            self._path.write_bytes((block * (self.size // len(block) + 1))[: self.size])
 
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._path.parent).free
