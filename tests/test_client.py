@@ -1,9 +1,9 @@
 import inspect
 import json
 import socket
-import time
 import subprocess
 import sys
+import time
 
 import httpx
 import numpy as np
