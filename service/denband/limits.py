@@ -18,3 +18,6 @@ BATCH = 10_000
 PLACEMENTS = 1_000
 GROUPS = 100_000
 ITEMS = 1_000_000
+ITEM_BYTES = 4 * 2**20
+# Of all the features that one call's history stands for, since a short id can name a large registered item.
+HISTORY_BYTES = 256 * 2**20

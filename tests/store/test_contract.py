@@ -23,6 +23,26 @@ async def test_values_round_trip_any_bytes(store):
     assert await store.run([op.delete(KEY), op.get(KEY)]) == [None]
 
 
+async def test_some_members_stops_at_a_number_of_bytes_for_the_whole_transaction(store):
+    small = [b"a%03d" % number for number in range(50)]
+    large = [b"b%d" % number + bytes(op.READ_BYTES // 3) for number in range(9)]
+    await store.run([op.add(KEY, small + large)])
+    for limit in (1, 8, 20, 50):
+        assert await store.read(op.some_members(KEY, b"", b"b", limit)) == [small[:limit]]
+    reads = [op.some_members(KEY, low, b"", limit) for low, limit in ((b"b5", 1), (b"a045", 100), (b"", 1))]
+    assert await store.read(*reads) == [large[5:6], small[45:] + large[:2], []]
+    assert op.is_cut_short(small + large[:3])
+    assert not op.is_cut_short(small + large[:2])
+
+
+async def test_an_urgent_transaction_overtakes_a_long_queue(store):
+    writes = [store.run([op.add(KEY, [b"%02d" % number + bytes(200_000)])]) for number in range(40)]
+    (before_it,) = await store.read(op.count(KEY), urgent=True)
+    await asyncio.gather(*writes)
+    assert before_it < 10
+    assert await store.read(op.count(KEY)) == [40]
+
+
 async def test_a_value_expires_unless_it_is_written_again_without_expiry(store):
     await store.run([op.put(KEY, b"a", 0.05), op.put(OTHER, b"a", 0.05), op.put(OTHER, b"b")])
     await asyncio.sleep(0.1)

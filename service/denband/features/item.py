@@ -26,6 +26,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
     # The numbers again if they are a plain list, and otherwise empty.
     vector: bytes = b""
     stored: StoredFeatures = None
+    stored_bytes: int = 0
 
     @staticmethod
     def of(features: Any, field: str) -> "Item":
@@ -49,7 +50,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def nbytes(self) -> int:
-        stored = 0 if self.vector else stored_size(self.stored)
+        stored = 0 if self.vector else self.stored_bytes
         return _OVERHEAD_BYTES + len(self.terms) + len(self.numbers) + stored
 
 
@@ -69,7 +70,7 @@ def _item(features: Any) -> Item:
 
 
 def _plain_list(vector: bytes) -> Item:
-    return Item(opening(PLAIN_LIST, len(vector) // STORED.itemsize), vector, vector, vector)
+    return Item(opening(PLAIN_LIST, len(vector) // STORED.itemsize), vector, vector, vector, len(vector))
 
 
 def _object_item(features: Any) -> Item:
@@ -77,7 +78,8 @@ def _object_item(features: Any) -> Item:
         raise InvalidInputError("", "must be an object")
     try:
         terms, numbers = read_object(features)
-        return Item(terms, numbers, b"", stored_object(features, len(numbers)))
+        stored = stored_object(features, len(numbers))
+        return Item(terms, numbers, b"", stored, stored_size(stored))
     except (TypeError, UnicodeEncodeError, RecursionError):
         raise InvalidInputError("", "must hold only JSON values, with names and text in valid Unicode") from None
 

@@ -131,6 +131,7 @@ class Offer:
         all_lists = all(vectors)
         if registered is not None and not all_lists:
             _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
+            _check_size(sum([item.stored_bytes for item in self._items]))
         return all_lists
 
 

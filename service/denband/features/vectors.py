@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import starmap
 from types import GenericAlias
 from typing import Any
 
@@ -55,8 +54,8 @@ def matrix_of(features: list[Any]) -> Floats | None:
             if not 0 < length <= LIST_LENGTH:
                 return None
             decode, pack = _row_codec(length)
-            # Row by row, so that each row's Python floats are recycled for the next.
-            exact = b"".join(starmap(pack, map(decode, features)))
+            # Row by row, so that each row's Python floats are recycled for the next, and other threads can run.
+            exact = b"".join([pack(*decode(row)) for row in features])
         elif isinstance(first, list | np.ndarray):
             given = np.array(features)
             if given.ndim != 2 or given.dtype.kind not in "fi" or not 0 < given.shape[1] <= LIST_LENGTH:

@@ -13,7 +13,8 @@ from denband.policies.policy import Parameters
 from denband.serving.admin.views import GroupView, group_view
 from denband.serving.state.log import Outcomes, Settled
 from denband.serving.state.placements import Placement, Settings
-from denband.serving.train.ensemble import Ensemble, observations, switch_to
+from denband.serving.train.ensemble import Ensemble, switch_to
+from denband.serving.train.learning import observations
 from denband.serving.train.switching import MOST_SHELVED
 
 _OBSERVATION_BYTES = 250

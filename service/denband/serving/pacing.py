@@ -1,19 +1,59 @@
-"""Long loops share the event loop with pages."""
+"""The one way in which long work makes room for pages: `run`.
+
+Work comes with an estimate of its cost, in microseconds. What is cheap runs on the event loop, and the rest in a
+thread. There is a thread each for short requests, long requests and learning, so none of them queues behind another.
+"""
 
 import asyncio
+import heapq
+import sys
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+# Work in steps: a generator that yields the cost of each step just before it takes it.
+Steps = Iterator[float]
 
+MOST_INLINE_COST = 2_000
+MOST_SHORT_COST = 25_000
+# Of reading JSON, which is cheaper for numbers and dearer for names; and of packing or unpacking a stored record.
+JSON_BYTE_COST = 0.03
+RECORD_BYTE_COST = 0.002
 TURN_SECONDS = 0.002
-# How many groups or items one transaction may touch, so that a page's call to the store is not kept behind it.
-AT_ONCE = 200
+# The event loop gives up the interpreter at every system call, and by default would wait 5 ms to get it back.
+SWITCH_SECONDS = 0.0001
+# How many groups, items or rewards go to the store at a time, so that a page's call is not kept behind them.
+AT_ONCE = 64
+_SORTED_AT_ONCE = 2_048
+_SORTING_COST = 3
+
+
+def _thread(name: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, f"denband-{name}", sys.setswitchinterval, (SWITCH_SECONDS,))
+
+
+_SHORT, _LONG, _LEARNING = _thread("short"), _thread("long"), _thread("learning")
+
+
+async def run(cost: float, work: Callable[..., T], *arguments: Any, learning: bool = False) -> T:
+    """Even a caller that is cancelled stays until the work has stopped, so a lock that it holds covers the work."""
+    if cost <= MOST_INLINE_COST:
+        return work(*arguments)
+    thread = _LEARNING if learning else _SHORT if cost <= MOST_SHORT_COST else _LONG
+    job = thread.submit(work, *arguments)
+    try:
+        return await asyncio.wrap_future(job)
+    finally:
+        while not job.cancel() and not job.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(TURN_SECONDS)
 
 
 class Turn:
-    """One job's turn on the event loop."""
+    """One job's turn on the event loop, for a job whose many cheap steps add up."""
 
     def __init__(self) -> None:
         self._ends = time.monotonic() + TURN_SECONDS
@@ -24,14 +64,64 @@ class Turn:
             await asyncio.sleep(0)
             self._ends = time.monotonic() + TURN_SECONDS
 
+    async def learn(self, steps: Steps) -> None:
+        """Groups share the learning thread step by step, so none waits for all that another has to learn."""
+        cost: float | None = 0.0
+        while cost is not None:
+            await self.give_way()
+            cost = await run(cost, next, steps, None, learning=True)
 
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """The items, with a turn for other work every few milliseconds."""
-    turn = Turn()
+
+class Places:
+    """Bounds how many costly requests are under way, since a short list of ids can stand for megabytes."""
+
+    def __init__(self) -> None:
+        self._short, self._long = asyncio.Semaphore(16), asyncio.Semaphore(2)
+
+    def for_cost(self, cost: float) -> asyncio.Semaphore:
+        return self._short if cost <= MOST_SHORT_COST else self._long
+
+
+async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]]) -> None:
+    """Act on a bounded number at a time. After a failure no more are begun."""
+    pending = list(items)[::-1]
+
+    async def work() -> None:
+        try:
+            while pending:
+                await action(pending.pop())
+                # An action that awaits nothing would keep the event loop.
+                await asyncio.sleep(0)
+        finally:
+            pending.clear()
+
+    await asyncio.gather(*(work() for _ in range(min(len(pending), AT_ONCE))))
+
+
+def chunks(items: Sequence[T], size: int = AT_ONCE) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def chunks_within(items: Iterable[T], size_of: Callable[[T], int], most_bytes: int, most: int) -> Iterator[list[T]]:
+    """Chunks that are bounded in bytes as well as in number. An item that is larger than the bound goes alone."""
+    chunk: list[T] = []
+    total = 0
     for item in items:
-        yield item
-        await turn.give_way()
+        size = size_of(item)
+        if chunk and (total + size > most_bytes or len(chunk) == most):
+            yield chunk
+            chunk, total = [], 0
+        chunk.append(item)
+        total += size
+    if chunk:
+        yield chunk
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + AT_ONCE] for start in range(0, len(items), AT_ONCE))
+async def in_order(items: Sequence[T], key: Callable[[T], Any]) -> list[T]:
+    """Sorted chunks are merged, since one call of `sorted` would keep the interpreter to itself until it ended."""
+
+    def merged() -> list[T]:
+        runs = [sorted(chunk, key=key) for chunk in chunks(items, _SORTED_AT_ONCE)]
+        return list(heapq.merge(*runs, key=key))
+
+    return await run(len(items) * _SORTING_COST, merged)

@@ -61,6 +61,9 @@ class PastDecision(Struct, forbid_unknown_fields=True):
     group: Name = DEFAULT_NAME
     context: Context | None = None
 
+    def __post_init__(self) -> None:
+        """Python code that msgspec calls lets other threads run, while a long history is decoded."""
+
 
 class History(Struct, forbid_unknown_fields=True):
     decisions: Annotated[list[PastDecision], Meta(max_length=limits.BATCH)]

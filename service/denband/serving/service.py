@@ -97,6 +97,7 @@ class Service:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await self._scheduler.aclose()
             with suppress(UnavailableError):
                 await self.membership.leave()
 
@@ -128,7 +129,7 @@ class Service:
         began = time.time()
         self._behind = await self._scheduler.round(self.membership.partitions)
         if not self._behind:
-            self.learned_through = began
+            self.learned_through = min([began, *self._scheduler.long_visits.values()])
         return self._behind
 
     async def _expire_own_ids(self) -> bool:

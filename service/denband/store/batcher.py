@@ -4,11 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from denband.errors import DenbandError, UnavailableError
-from denband.store.operations import Operation, Outcome
+from denband.store.operations import ADD, REMOVE, Operation, Outcome
 
 MOST_QUEUED = 50_000
 # Patience is counted in several timers, so that a pause of this process is not blamed on the store.
 PATIENCE_STEPS = 3
+# A page waits for the batch before its own, so a batch takes only this much that is not urgent.
+BATCH_BYTES = 2**20
+# The bytes that take about as long as one operation, or one member of a set.
+STEP_BYTES = 2_000
 NO_ANSWER = "the store did not answer in time"
 
 Batch = list[Sequence[Operation]]
@@ -31,6 +35,22 @@ class _Queue:
         self.urgent: set[asyncio.Future[Outcome]] = set()
         self.durable: set[asyncio.Future[Outcome]] = set()
 
+    def split(self) -> "_Queue":
+        """Keep the urgent transactions, and as many of the first others as make a batch. Return the rest."""
+        rest, room = _Queue(), BATCH_BYTES
+        queued = zip(self.futures, self.transactions, strict=True)
+        self.futures, self.transactions = [], []
+        for future, operations in queued:
+            is_urgent = future in self.urgent
+            queue = self if is_urgent or room > 0 else rest
+            if queue is self and not is_urgent:
+                room -= _weight(operations)
+            queue.futures.append(future)
+            queue.transactions.append(operations)
+        rest.durable = self.durable.intersection(rest.futures)
+        self.durable -= rest.durable
+        return rest
+
     def deliver(self, results: Results) -> None:
         for future, operations, result in zip(self.futures, self.transactions, results, strict=True):
             if future.done():
@@ -45,7 +65,7 @@ class _Queue:
 
 
 class Batcher:
-    """Sends one batch at a time, in order. What arrives meanwhile forms the next batch."""
+    """Sends one batch at a time. What arrives meanwhile forms the next, and only an urgent transaction overtakes."""
 
     def __init__(self, execute: Execute, patience: float) -> None:
         self._execute = execute
@@ -86,10 +106,15 @@ class Batcher:
 
     async def _send_all(self) -> None:
         while self._waiting.futures:
-            await self._send_waiting()
+            sent = self._waiting
+            self._waiting = sent.split() if len(sent.futures) - len(sent.urgent) > 1 else _Queue()
+            is_split = bool(self._waiting.futures)
+            await self._send(sent)
+            if is_split:
+                # SQLite may have run the batch without once leaving the event loop.
+                await asyncio.sleep(0)
 
-    async def _send_waiting(self) -> None:
-        sent, self._waiting = self._waiting, _Queue()
+    async def _send(self, sent: _Queue) -> None:
         self._count_down(sent, PATIENCE_STEPS)
         try:
             sent.deliver(await self._execute(sent.transactions, bool(sent.durable)))
@@ -113,6 +138,17 @@ class Batcher:
         else:
             self._stalled = True
             _fail(sent.urgent | self._waiting.urgent, NO_ANSWER)
+
+
+def _weight(operations: Sequence[Operation]) -> int:
+    """In bytes. What its reads will give is not known."""
+    weight = 0
+    for code, _, operand, _, number in operations:
+        if code == ADD or code == REMOVE:  # noqa: SIM109
+            weight += number * STEP_BYTES + (len(operand[0]) if number == 1 else sum(map(len, operand)))
+        else:
+            weight += STEP_BYTES + len(operand)
+    return weight
 
 
 def _fail(futures: Iterable[asyncio.Future[Outcome]], reason: str) -> None:

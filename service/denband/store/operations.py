@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
-GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT, PUT, ADD, DELETE, REMOVE, REMOVE_RANGE = range(11)
+GET, MEMBERS, SOME_MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = range(7)
+PUT, ADD, DELETE, REMOVE, REMOVE_RANGE = range(7, 12)
 FIRST_WRITE, FIRST_REMOVAL = PUT, DELETE
+READ_BYTES = 2**19
 
 # A code, a key, two operands and a number. Plain tuples, because requests make several each.
 Operation = tuple[int, bytes, Any, bytes, int]
@@ -25,6 +27,16 @@ def get(key: bytes) -> Operation:
 def members(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) -> Operation:
     """Read a set's members in byte order."""
     return MEMBERS, key, low, high, limit
+
+
+def some_members(key: bytes, low: bytes, high: bytes, limit: int) -> Operation:
+    """As `members`, but once these reads of a transaction have given `READ_BYTES`, they give no more."""
+    return SOME_MEMBERS, key, low, high, limit
+
+
+def is_cut_short(found: list[bytes]) -> bool:
+    """Whether `some_members` may have left some out."""
+    return sum(map(len, found)) >= READ_BYTES
 
 
 def count(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) -> Operation:

@@ -11,11 +11,13 @@ from heapq import nsmallest
 from msgspec import structs
 
 from denband.errors import UnavailableError
+from denband.serving import pacing
 from denband.serving.service import Service
 from denband.serving.state.metrics import PlacementSeries, SeriesByPlacement, Sums, read_series, replace_series
 from denband.serving.state.summaries import Summary
 
 MOST_LABELLED = 1_000
+GROUP_COST = 3
 # The label of the pooled groups. A group that really has this name is always among them.
 OTHERS = "(other)"
 
@@ -30,7 +32,7 @@ async def read_groups_and_series(service: Service) -> tuple[GroupsByPlacement, S
     groups: GroupsByPlacement = defaultdict(list, {each.name: [] for each in service.placements.by_id.values()})
     for summary in await service.inspector.summaries():
         groups[summary.placement].append(summary)
-    new = updated_series(old, groups)
+    new = await pacing.run(cost_of(groups), updated_series, old, groups)
     if new != old:
         # A store that is full can still be watched.
         with suppress(UnavailableError):
@@ -38,6 +40,11 @@ async def read_groups_and_series(service: Service) -> tuple[GroupsByPlacement, S
                 # Another scrape was first. Its totals are the ones that later scrapes will add to.
                 new, _ = await read_series(service.store)
     return groups, new
+
+
+def cost_of(groups: GroupsByPlacement) -> float:
+    """About how many microseconds a pass over all the groups takes."""
+    return GROUP_COST * sum(map(len, groups.values()))
 
 
 def updated_series(old: SeriesByPlacement, groups: GroupsByPlacement, most: int = MOST_LABELLED) -> SeriesByPlacement:

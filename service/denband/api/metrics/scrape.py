@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -11,15 +10,19 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from denband.api.metrics.cardinality import read_groups_and_series
+from denband.api.metrics.cardinality import cost_of, read_groups_and_series
 from denband.api.metrics.groups import group_families, placement_families
 from denband.api.metrics.lifts import Lifts, lift_families
 from denband.api.metrics.traffic import Traffic
 from denband.errors import DenbandError
+from denband.serving import pacing
 from denband.serving.service import Service
 
 # Well inside Prometheus's own limit of ten seconds.
 STORE_SECONDS = 3
+# In microseconds: of making a group's own series, and of writing a sample.
+LABELLED_COST = 30
+SAMPLE_COST = 5
 
 
 @dataclass
@@ -42,23 +45,25 @@ class Scraper:
             "1 if the store takes decisions and rewards. One that is full, or short of replicas, does not.",
             self._service.heartbeat.trouble is None,
         )
-        parts = []
-        for family in chain([up, writable], self._traffic.families(self._service), stored or ()):
-            parts.append(generate_latest(OneFamily(family)))
-            # Requests are served between families.
-            await asyncio.sleep(0)
-        return b"".join(parts)
+        families = [up, writable, *self._traffic.families(self._service), *(stored or ())]
+        return await pacing.run(SAMPLE_COST * sum(len(family.samples) for family in families), _text, families)
 
     def close(self) -> None:
         self._lifts.close()
 
-    async def _stored(self) -> Iterable[Metric] | None:
+    async def _stored(self) -> list[Metric] | None:
         """Nothing without the store: one worker's last reading may be below another's, and would count as a reset."""
         with suppress(DenbandError, TimeoutError):
             async with asyncio.timeout(STORE_SECONDS):
                 groups, series = await read_groups_and_series(self._service)
                 reports = await self._lifts.reports(groups)
-            return chain(
+            families = chain(
                 group_families(groups, series), placement_families(groups, series, time.time()), lift_families(reports)
             )
+            labelled = sum(len(each.labelled) for each in series.values())
+            return await pacing.run(cost_of(groups) + LABELLED_COST * labelled, list, families)
         return None
+
+
+def _text(families: list[Metric]) -> bytes:
+    return b"".join(generate_latest(OneFamily(family)) for family in families)

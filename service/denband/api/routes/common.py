@@ -1,5 +1,6 @@
 """The router, parameters and answers that the routes share."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from denband import limits
 from denband.api.routing import BODY, RUNNING, Route, escaped_path
 from denband.errors import InvalidInputError, NotFoundError
+from denband.serving import pacing
 from denband.serving.requests import DEFAULT_NAME
 from denband.serving.service import Service
 from denband.serving.state.keys import placement_id
@@ -17,6 +19,10 @@ NAMED_EXAMPLE = [
     {"id": "boots", "features": {"brand": "alpine", "price": 120}},
     {"id": "cap", "features": {"price": 15}},
 ]
+# In microseconds, for a group or its report.
+_ENCODING_COST = 10
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Stored(msgspec.Struct):
@@ -46,7 +52,12 @@ def resource_router(tag: str) -> APIRouter:
 
 
 def answer(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")
+    return Response(_encode(value), status, media_type="application/json")
+
+
+async def each_encoded(values: Sequence[object]) -> list[msgspec.Raw]:
+    """For the long part of an answer. Encoding all of it in one call would keep the interpreter from pages."""
+    return await pacing.run(len(values) * _ENCODING_COST, lambda: [msgspec.Raw(_encode(each)) for each in values])
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:

@@ -1,10 +1,8 @@
 """The log of decisions, as JSON Lines."""
 
-from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Annotated
 
-import msgspec
 from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
@@ -32,11 +30,5 @@ async def export(
     """The settled decisions that are still kept, group by group, as `denband replay` reads them. Admin only."""
     summaries = [each for each in await service.inspector.summaries(placement) if group in (None, each.group)]
     start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else 0
-    encoder = msgspec.json.Encoder()
-
-    async def lines() -> AsyncIterator[bytes]:
-        for summary in sorted(summaries, key=lambda each: (each.placement, each.group)):
-            async for rows in exporting.rows(service.store, service.placements.salt, summary, start):
-                yield encoder.encode_lines(rows)
-
-    return StreamingResponse(lines(), media_type="application/x-ndjson")
+    lines = exporting.lines(service.store, service.placements.salt, summaries, start)
+    return StreamingResponse(lines, media_type="application/x-ndjson")

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import Query, Response
+from msgspec import structs
 
 from denband import limits
 from denband.api.openapi import described
@@ -12,6 +13,7 @@ from denband.api.routes.common import (
     OptionalName,
     Serving,
     answer,
+    each_encoded,
     resource_router,
 )
 from denband.serving.admin.repairing import Repaired
@@ -29,7 +31,8 @@ async def list_groups(
     limit: Annotated[int, Query(ge=1, le=limits.BATCH)] = 1_000,
 ) -> Response:
     """The groups of one placement or of all, those that have learned most first."""
-    return answer(await service.inspector.groups(placement, offset, limit))
+    listed = await service.inspector.groups(placement, offset, limit)
+    return answer(structs.replace(listed, groups=await each_encoded(listed.groups)))
 
 
 @router.post("/groups/{group:text}/repair", **described(Repaired))

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import Response
 
-from denband.api.decoding import decode
+from denband.api.decoding import decoded
 from denband.api.openapi import described
 from denband.api.routes.common import (
     NAMED_EXAMPLE,
@@ -27,7 +27,7 @@ router = resource_router("items")
 )
 async def register_items(service: Serving, name: NameInPath, body: Body) -> Response:
     """Register features by id, replacing any that those ids had. Other items stay."""
-    items = _items_in(body)
+    items = await _items_in(body)
     await service.catalogue.register(name, items)
     await service.propagated()
     return answer(Stored(len(items)))
@@ -47,9 +47,9 @@ async def delete_item(service: Serving, name: NameInPath, item: NameInPath) -> R
     return Response(status_code=204)
 
 
-def _items_in(body: bytes) -> list[Candidate]:
+async def _items_in(body: bytes) -> list[Candidate]:
     """The items may also stand alone, without `{"items": …}` around them."""
-    items: Any = decode(body, ItemList)  # type: ignore[arg-type]
+    items: Any = await decoded(body, ItemList)  # type: ignore[arg-type]
     if isinstance(items, dict) and "items" in items:
-        items = decode(body, Items).items
+        items = (await decoded(body, Items)).items
     return [Candidate(*item) for item in items.items()] if isinstance(items, dict) else list(items)

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from fastapi import Response
 
-from denband.api.decoding import decode
+from denband.api.decoding import decoded
 from denband.api.openapi import described
 from denband.api.routes.common import (
     LISTS_EXAMPLE,
@@ -13,6 +13,7 @@ from denband.api.routes.common import (
     NameInPath,
     Serving,
     answer,
+    each_encoded,
     resource_router,
 )
 from denband.evaluation.report import PlacementReport
@@ -34,7 +35,9 @@ async def list_placements(service: Serving) -> Response:
 @router.get("/placements/{name:text}/report", **described(PlacementReport))
 async def get_report(service: Serving, name: NameInPath, groups: bool = True) -> Response:
     """Whether the bandit would do better than the logged ranker: overall and, unless `groups` is false, by group."""
-    return answer(await service.inspector.report(await service.inspector.summaries(name), by_group=groups))
+    report = await service.inspector.report(await service.inspector.summaries(name), by_group=groups)
+    by_group = dict(zip(report.groups, await each_encoded(list(report.groups.values())), strict=True))
+    return answer(msgspec.structs.replace(report, groups=by_group))
 
 
 @router.post(
@@ -48,7 +51,7 @@ async def get_report(service: Serving, name: NameInPath, groups: bool = True) ->
 )
 async def add_history(service: Serving, name: NameInPath, body: Body) -> Response:
     """Warm-start from past decisions and their rewards. They are learned once, and stay out of the report."""
-    return answer(await service.importer.add(name, decode(body, History)), 202)
+    return answer(await service.importer.add(name, await decoded(body, History), len(body)), 202)
 
 
 @router.get("/placements/{name:text}", **described(Settings))
@@ -64,7 +67,7 @@ async def get_settings(service: Serving, name: NameInPath) -> Response:
 async def change_settings(service: Serving, name: NameInPath, body: Body) -> Response:
     """Change the settings that are named. The others stay."""
     try:
-        return answer(await service.manager.configure(name, decode(body, dict[str, Any])))
+        return answer(await service.manager.configure(name, await decoded(body, dict[str, Any])))
     except msgspec.ValidationError as error:
         raise invalid_input(error) from None
 

@@ -1,6 +1,6 @@
 """The routes in a page's path."""
 
-import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable
 from typing import Annotated
 from urllib.parse import parse_qsl
@@ -13,13 +13,14 @@ from starlette.types import Receive, Scope, Send
 
 from denband import limits
 from denband.answers import Receipt, Recommendation
-from denband.api.decoding import decode
+from denband.api.decoding import decode, decoded
 from denband.api.lifecycle import Running
 from denband.api.openapi import described
 from denband.api.problems import problem_of
 from denband.api.routes.common import LISTS_EXAMPLE, NAMED_EXAMPLE, Body, Serving
 from denband.api.routing import STATUS, Route
 from denband.errors import DenbandError, InvalidInputError, UnavailableError
+from denband.serving import pacing
 from denband.serving.requests import Feedback, Recommend, Shown
 from denband.serving.rewards.rewarding import Attached
 from denband.serving.service import Service
@@ -39,6 +40,8 @@ _WAIT = {
 }
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _JSON = (b"content-type", b"application/json")
+# In microseconds.
+_LISTED_REWARD_COST = 3
 
 _encode = Encoder().encode
 
@@ -71,7 +74,7 @@ async def recommend(service: Serving, body: Body, query: QueryString) -> Recomme
     """Rank the candidates, and say which to show."""
     if query:
         _wait_asked(query, allowed=False)
-    return await service.decider.recommend(decode(body, Recommend))
+    return await service.decider.recommend(await decoded(body, Recommend), len(body))
 
 
 @router.post(
@@ -88,7 +91,7 @@ async def feedback(service: Serving, body: Body, query: QueryString) -> Receipt 
     """Report a decision's reward, or a list of them. The first reward stands."""
     wait = bool(query) and _wait_asked(query, allowed=True)
     if not body.startswith(b"{") and body.lstrip().startswith(b"["):
-        return await _feedback_list(service, decode(body, list[Raw]), wait)
+        return await _feedback_list(service, await decoded(body, list[Raw]), wait)
     attached = await _attach(service, decode(body, Feedback))
     return (await service.confirmer.learned([attached]))[0] if wait else attached.receipt
 
@@ -120,25 +123,36 @@ async def _feedback_list(service: Service, items: list[Raw], wait: bool) -> list
     """Each item is answered alone, except that a failing store fails the call, so that the caller sends it again."""
     if len(items) > limits.BATCH:
         raise InvalidInputError("body", f"lists {len(items):,} rewards, and the limit is {limits.BATCH:,}")
-    # Items for one decision take turns, so that the first one stands.
-    latest: dict[str, asyncio.Task[Attached] | None] = {}
+    attached: dict[int, Attached] = {}
+    by_decision: defaultdict[str, list[tuple[int, Feedback]]] = defaultdict(list)
 
-    async def attach(item: Raw) -> Attached:
-        try:
-            outcome = decode(item, Feedback)
-            earlier = latest.get(outcome.decision_id)
-            latest[outcome.decision_id] = asyncio.current_task()
-            if earlier:
-                await earlier
-            return await _attach(service, outcome)
-        except UnavailableError:
-            raise
-        except DenbandError as error:
-            problem = problem_of(error)
-            return Attached(Receipt("rejected", problem.detail, problem.status))
+    def sort_out() -> None:
+        for index, item in enumerate(items):
+            try:
+                outcome = decode(item, Feedback)
+                by_decision[outcome.decision_id].append((index, outcome))
+            except DenbandError as error:
+                attached[index] = _rejected(error)
 
-    attached = await asyncio.gather(*map(attach, items))
-    return await service.confirmer.learned(attached) if wait else [each.receipt for each in attached]
+    async def attach_in_turn(of_decision: list[tuple[int, Feedback]]) -> None:
+        """So that the first reward for a slot stands."""
+        for index, outcome in of_decision:
+            try:
+                attached[index] = await _attach(service, outcome)
+            except UnavailableError:
+                raise
+            except DenbandError as error:
+                attached[index] = _rejected(error)
+
+    await pacing.run(len(items) * _LISTED_REWARD_COST, sort_out)
+    await pacing.for_each(by_decision.values(), attach_in_turn)
+    in_order = [attached[index] for index in range(len(items))]
+    return await service.confirmer.learned(in_order) if wait else [each.receipt for each in in_order]
+
+
+def _rejected(error: DenbandError) -> Attached:
+    problem = problem_of(error)
+    return Attached(Receipt("rejected", problem.detail, problem.status))
 
 
 def _wait_asked(query: bytes, *, allowed: bool) -> bool:

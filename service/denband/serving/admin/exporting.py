@@ -3,11 +3,14 @@
 import logging
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any
 
+from msgspec import Raw, json
+
 from denband.errors import UnreadableStateError
-from denband.features.stored import to_json_values
-from denband.serving import decision_ids
+from denband.features.stored import StoredFeatures, to_json_values
+from denband.serving import decision_ids, pacing
 from denband.serving.state import log
 from denband.serving.state.groups import PROGRESS
 from denband.serving.state.keys import keys_named
@@ -16,26 +19,56 @@ from denband.serving.state.summaries import Summary
 from denband.serving.state.waiting import key_time
 from denband.store.interface import Store
 
+# In microseconds, for each byte of the log. Most of it goes on writing numbers as text.
+EXPORTED_BYTE_COST = 0.05
+PART_BYTES = 2**20
 
-async def rows(store: Store, salt: bytes, summary: Summary, since: float) -> AsyncIterator[list[dict[str, Any]]]:
+_encoder = json.Encoder()
+
+
+async def lines(store: Store, salt: bytes, summaries: list[Summary], since: float) -> AsyncIterator[bytes]:
+    """JSON Lines, group by group. No more is read than the caller has taken, beyond one read of the store."""
+    for summary in await pacing.in_order(summaries, attrgetter("placement", "group")):
+        if summary.updated >= since:
+            async for encoded in _lines_of_group(store, salt, summary, since):
+                yield encoded
+
+
+async def _lines_of_group(store: Store, salt: bytes, summary: Summary, since: float) -> AsyncIterator[bytes]:
     """A group's kept decisions that settled at or after `since`, in the order in which they were learned."""
     keys = keys_named(summary.placement, summary.group)
     try:
         progress = await PROGRESS.read(store, keys)
-        if progress is None or summary.updated < since:
+        if progress is None:
             return
+        turn = pacing.Turn()
         async for record in log.records(store, keys, 0, progress.log_end):
             entry = record.entry
             if isinstance(entry, Outcomes) and entry.time >= since:
-                yield [_row(summary, settled, _decision_id(salt, keys.id, settled)) for settled in entry.settled]
+                cost = (record.end - record.start) * EXPORTED_BYTE_COST
+                for part in await pacing.run(cost, _encoded, salt, summary, entry):
+                    yield part
+            await turn.give_way()
     except UnreadableStateError as error:
         names = summary.group, summary.placement
         logging.getLogger("denband").error("An export lacks part of group %r of placement %r: %s", *names, error)
 
 
+def _encoded(salt: bytes, summary: Summary, entry: Outcomes) -> list[bytes]:
+    """In parts, since the server copies whatever the socket does not take at once."""
+    group = keys_named(summary.placement, summary.group).id
+    text = _encoder.encode_lines([_row(summary, each, _decision_id(salt, group, each)) for each in entry.settled])
+    return [text[start : start + PART_BYTES] for start in range(0, len(text), PART_BYTES)]
+
+
 def _decision_id(salt: bytes, group: bytes, settled: Settled) -> str:
     flags = decision_ids.flags_of(settled.decision)
     return settled.decision.own_id or decision_ids.issue(salt, group, settled.key, flags)
+
+
+def _candidate(arm: str, features: StoredFeatures) -> Raw:
+    """Each is encoded alone, since one call for them all would keep the interpreter to itself."""
+    return Raw(_encoder.encode({"id": arm, "features": to_json_values(features)}))
 
 
 def _row(summary: Summary, settled: Settled, decision_id: str) -> dict[str, Any]:
@@ -47,7 +80,7 @@ def _row(summary: Summary, settled: Settled, decision_id: str) -> dict[str, Any]
         "group": summary.group,
         "decision_id": decision_id,
         "mode": decision.mode,
-        "candidates": [{"id": arm, "features": to_json_values(features)} for arm, features in candidates],
+        "candidates": [_candidate(arm, features) for arm, features in candidates],
         "context": to_json_values(decision.context),
     }
     if len(decision.arms) == 1:

@@ -10,8 +10,9 @@ from msgspec import structs
 from denband.errors import NotFoundError, UnreadableStateError
 from denband.evaluation.report import PlacementReport, Report, report
 from denband.evaluation.tally import Tally
+from denband.serving import pacing
 from denband.serving.admin.views import GroupList, GroupView, group_view, period
-from denband.serving.pacing import chunks, paced
+from denband.serving.pacing import chunks
 from denband.serving.state import published, summaries, waiting
 from denband.serving.state.groups import HEADER, PROGRESS, Progress
 from denband.serving.state.keys import GROUP_ID_BYTES, GroupKeys, keys_named, placement_id
@@ -20,6 +21,10 @@ from denband.serving.state.summaries import Summary
 from denband.serving.train.ensembles import Ensembles
 from denband.store import codec
 from denband.store.interface import Store
+
+# In microseconds, for each group.
+MERGING_COST = 100
+REPORTING_COST = 1_000
 
 log = logging.getLogger("denband")
 
@@ -42,7 +47,7 @@ class Inspector:
 
     async def groups(self, placement: str | None, offset: int, limit: int) -> GroupList:
         """Part of the list of groups, in which those that have learned most come first."""
-        listed = sorted(await self.summaries(placement), key=lambda each: (-each.learned, each.placement, each.group))
+        listed = await pacing.in_order(await self.summaries(placement), _most_learned_first)
         views = []
         for chunk in chunks(listed[offset : offset + limit]):
             views += await asyncio.gather(*(self._view(each.placement, each.group) for each in chunk))
@@ -65,9 +70,9 @@ class Inspector:
         for chunk in chunks([summary for summary in of_groups if summary.in_shadow]):
             found = await asyncio.gather(*(self._tally(keys_named(each.placement, each.group)) for each in chunk))
             tallies = {each.group: tally for each, tally in zip(chunk, found, strict=True) if tally and tally.sums()}
-            total = Tally.merged([total, *tallies.values()])
+            total = await pacing.run(len(tallies) * MERGING_COST, Tally.merged, [total, *tallies.values()])
             if by_group:
-                groups |= {group: report(tally, now) async for group, tally in paced(tallies.items())}
+                groups |= await pacing.run(len(tallies) * REPORTING_COST, _reports, tallies, now)
         return PlacementReport(**structs.asdict(report(total, now)), groups=groups)
 
     def _log_once(self, group: bytes, part: str, error: UnreadableStateError) -> None:
@@ -118,3 +123,11 @@ class Inspector:
             summary.damage = str(error)
         progress = progress or Progress(b"", decisions=summary.settled)
         return group_view(summary, changes, decisions=progress.decisions + unsettled, dropped=progress.dropped)
+
+
+def _most_learned_first(summary: Summary) -> tuple[int, str, str]:
+    return -summary.learned, summary.placement, summary.group
+
+
+def _reports(tallies: dict[str, Tally], now: float) -> dict[str, Report]:
+    return {group: report(tally, now) for group, tally in tallies.items()}

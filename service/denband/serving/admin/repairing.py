@@ -2,17 +2,18 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, structs
 
 from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
 from denband.serving.decision_ids import KeyClock
-from denband.serving.pacing import paced
+from denband.serving.pacing import Turn, chunks
 from denband.serving.state import Transaction, groups, log, published, schedule, summaries, waiting
 from denband.serving.state.groups import HEADER, PROGRESS, Header, Progress
 from denband.serving.state.keys import keys_named
-from denband.serving.state.log import Outcomes
+from denband.serving.state.log import Outcomes, Record
 from denband.serving.state.placements import Placement
 from denband.serving.state.published import CHANGES, CHECKPOINT, SHELF, TALLY
 from denband.serving.state.values import GroupValue
@@ -121,17 +122,20 @@ class Repair:
             self._removals.append(groups.delete_set(keys.feedback))
             return
         async for members in read_in_chunks(self._store, keys.decisions):
-            reads = [waiting.get_feedback_of(keys, member[:KEY_BYTES]) for member in members]
-            found = await self._store.read(*reads) if has_feedback else [[] for _ in members]
-            for member, feedback in zip(members, found, strict=True):
-                try:
-                    Waiting(member, feedback)
-                except Exception as error:
-                    removals = [
-                        waiting.remove_decisions(keys, [member]),
-                        waiting.remove_feedback_of(keys, member[:KEY_BYTES]),
-                    ]
-                    self._discard("decision", error, removals)
+            for chunk in chunks(members):
+                await self._check_decisions(chunk, has_feedback)
+
+    async def _check_decisions(self, members: Sequence[bytes], has_feedback: bool) -> None:
+        keys = self._keys
+        reads = [waiting.get_feedback_of(keys, member[:KEY_BYTES]) for member in members]
+        found = await self._store.read(*reads) if has_feedback else [[] for _ in members]
+        for member, feedback in zip(members, found, strict=True):
+            try:
+                Waiting(member, feedback)
+            except Exception as error:
+                key = member[:KEY_BYTES]
+                removals = [waiting.remove_decisions(keys, [member]), waiting.remove_feedback_of(keys, key)]
+                self._discard("decision", error, removals)
 
     async def _checkpointed(self) -> Ensemble:
         if checkpoint := await self._value(CHECKPOINT):
@@ -143,17 +147,20 @@ class Repair:
 
     async def _relearn(self, ensemble: Ensemble, progress: Progress | None) -> int:
         """Apply every record that can be. Returns how many decisions they hold."""
-        keys, settled, has_gap = self._keys, 0, False
+        keys, turn = self._keys, Turn()
+        settled, has_gap = 0, False
         await self._is_set("list of imports", keys.imported)
+        await self._is_set("set of large decisions", keys.pieces)
         if not await self._is_set("log entry", keys.log):
             return settled
         async for members in read_in_chunks(self._store, keys.log):
-            async for member in paced(members):
+            for member in members:
+                await turn.give_way()
                 try:
                     record = log.decode(member)
                     if record.start >= ensemble.offset:
                         has_gap |= record.previous != ensemble.last_record
-                        ensemble.follow(record)
+                        await turn.learn(ensemble.following(await self._completed(record)))
                         settled += len(record.entry.settled) if isinstance(record.entry, Outcomes) else 0
                 except Exception as error:
                     self._discard("log entry", error, [log.remove(keys, member)])
@@ -161,3 +168,9 @@ class Repair:
         if (has_gap or ends_early) and not self._discarded:
             self._discard("log entry", None, [])
         return settled
+
+    async def _completed(self, record: Record) -> Record:
+        whole = await log.completed(self._store, self._keys, record)
+        if whole is None:
+            raise UnreadableStateError("stored state is damaged: part of a large decision is missing")
+        return whole

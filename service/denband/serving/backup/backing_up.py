@@ -13,11 +13,12 @@ from typing import BinaryIO
 from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
 from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
-from denband.serving.state import groups, log, own_ids, published, summaries
+from denband.serving.state import groups, log, own_ids, pieces, published, summaries
 from denband.serving.state.groups import HEADER, PROGRESS
 from denband.serving.state.keys import GroupKeys, items_key
 from denband.serving.state.log import Outcomes
 from denband.serving.state.placements import Registry, read_registry
+from denband.serving.state.published import CHECKPOINT
 from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
 
@@ -107,8 +108,9 @@ class _GroupCopy:
             self._copy_log(members)
 
         # One transaction reads the values and the last of the log, so they are of one moment.
-        rest, imported, scorer, summary, *stored = await store.read(
+        rest, piece_index, imported, scorer, summary, *stored = await store.read(
             log.get_from(keys, self._copied_to),
+            pieces.get_index(keys),
             log.get_imported(keys),
             published.get_scorer(keys),
             summaries.get(keys),
@@ -118,9 +120,21 @@ class _GroupCopy:
         if values.get(keys.header) != stored_header:
             return False
         self._copy_log(rest)
+        if piece_index and not await self._copy_pieces(piece_index, values.get(keys.checkpoint)):
+            return False
         archive.write(self._file, archive.GroupMembers(keys.imported, imported))
         archive.write(self._file, archive.GroupEnd(values, scorer, summary))
         return self._followed_to == PROGRESS.decode(values.get(keys.progress)).log_end
+
+    async def _copy_pieces(self, index: list[bytes], checkpoint: bytes | None) -> bool:
+        """They come last, so that every stub has its own. False if any that are yet to be learned may have gone."""
+        store, keys = self._store, self._keys
+        archive.write(self._file, archive.GroupMembers(keys.pieces, index))
+        async for members in pieces.all_pieces(store, keys):
+            archive.write(self._file, archive.GroupMembers(keys.pieces, members))
+        learned_to = CHECKPOINT.decode(checkpoint).offset if checkpoint else 0
+        (oldest,) = await store.read(log.get_oldest(keys))
+        return not oldest or log.offset_of(oldest[0]) <= learned_to
 
     def _copy_log(self, members: list[bytes]) -> None:
         archive.write(self._file, archive.GroupMembers(self._keys.log, members))
@@ -128,7 +142,7 @@ class _GroupCopy:
             offset = log.offset_of(member)
             self._copied_to = offset + len(member)
             if offset == self._followed_to:
-                self._followed_to = self._copied_to
-                entry = log.decode(member).entry
-                if isinstance(entry, Outcomes):
-                    archive.write(self._file, archive.GroupSettled([settled.key for settled in entry.settled]))
+                record = log.decode(member)
+                self._followed_to = record.end
+                if isinstance(record.entry, Outcomes):
+                    archive.write(self._file, archive.GroupSettled([settled.key for settled in record.entry.settled]))

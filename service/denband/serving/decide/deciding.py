@@ -1,6 +1,8 @@
 """/recommend: rank the candidates, choose what to show, and record the decision."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from random import Random
 
@@ -14,25 +16,35 @@ from denband.errors import (
     UnavailableError,
     UnreadableStateError,
 )
+from denband.features.item import Item
 from denband.features.offer import Offer, unfeatured_ids
-from denband.serving import decision_ids
+from denband.models.model import Scorer
+from denband.serving import decision_ids, pacing
 from denband.serving.catalogue import Catalogue
 from denband.serving.decide.choosing import choose, explain
 from denband.serving.decision_ids import UNCONFIRMED, KeyClock
 from denband.serving.events import Events
 from denband.serving.groups import Groups, ServingCopy
+from denband.serving.patience import while_store_answers
 from denband.serving.requests import Recommend, check_list_length
-from denband.serving.state import own_ids, schedule, waiting
+from denband.serving.state import own_ids, pieces, schedule, waiting
 from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import GroupKeys, keys_named
 from denband.serving.state.own_ids import AFTERLIFE_SECONDS, Claim
-from denband.serving.state.placements import UNKNOWN, Placements
+from denband.serving.state.placements import UNKNOWN, Placements, Settings
 from denband.serving.state.waiting import Decision
 from denband.serving.train.ensembles import Ensembles
+from denband.store import codec
 from denband.store.interface import Store
 
 WARNING_SECONDS = 60
 MOST_WARNINGS = 20
+# In microseconds. A request that is read this quickly is scored quickly too, whatever its context.
+SLIGHT_COST = 150
+CANDIDATE_COST = 1
+EXPLAINED_ARM_COST = 500
+# Explaining an arm also costs this many times as much as scoring it.
+EXPLAINING_TO_SCORING = 20
 
 log = logging.getLogger("denband")
 
@@ -51,34 +63,49 @@ class Decider:
         self._catalogue, self._ensembles, self._events = catalogue, ensembles, events
         self._rng = Random()
         self._clock = KeyClock(self._rng)
+        self._places = pacing.Places()
         self._warned: TTLCache[str, bool] = TTLCache(MOST_WARNINGS, WARNING_SECONDS)
 
-    async def recommend(self, request: Recommend) -> Recommendation:
+    async def recommend(self, request: Recommend, body_bytes: int = 0) -> Recommendation:
         """Always answers valid input: without the store, from the last known copy and with `recorded` false."""
         decision_ids.check_own_id(request.decision_id)
         keys = keys_named(request.placement, request.group)
+        candidate_cost = CANDIDATE_COST + self._catalogue.item_cost(keys.placement)
+        cost = body_bytes * pacing.JSON_BYTE_COST + len(request.candidates) * candidate_cost
+        if cost <= pacing.MOST_INLINE_COST:
+            return await self._recommend(request, keys, cost)
+        async with self._places.for_cost(cost):
+            return await self._recommend(request, keys, cost)
+
+    async def _recommend(self, request: Recommend, keys: GroupKeys, cost: float) -> Recommendation:
+        """`cost` is that of reading the request's features."""
         try:
-            offer, can_record = Offer(request.candidates, request.context, self._catalogue.cached(keys.placement)), True
+            offer, can_record = await _offer(request, self._catalogue.cached(keys.placement), cost), True
         except KeyError:
-            offer, can_record = await self._offer_of_items(request, keys)
+            offer, can_record = await self._offer_of_items(request, keys, cost)
+        if request.context and cost > SLIGHT_COST:
+            cost += offer.cost
 
         while True:
             copy = self._groups.fresh(keys, offer.list_length)
             if copy is None:
-                copy, can_record = await self._open(request, keys, offer, can_record)
+                copy, can_record = await self._open(request, keys, offer, can_record, cost)
             scorer = (copy and copy.scorer) or self._groups.blank
             settings = self._placements.settings(keys.placement)
-            answer, decision = choose(request, offer, scorer, settings, self._placements.salt, self._rng)
+            answer, decision, stored = await pacing.run(cost, self._choose, request, offer, scorer, settings)
             if request.explain and can_record:
-                await self._explain(keys, offer, answer)
+                await self._explain(keys, offer, answer, cost)
             key = self._clock.next()
             if copy is None or not can_record or copy.header.damage:
                 return self._with_id(answer, keys, key, decision)
             try:
-                if decision.own_id is None:
-                    recorded = await self._record(keys, copy, key, decision, answer)
+                member = await pieces.member_for(self._store, keys, copy.stored_header, key, decision, stored)
+                if member is None:
+                    recorded = None
+                elif decision.own_id is None:
+                    recorded = await self._record(keys, copy, key, decision, member, answer)
                 else:
-                    recorded = await self._record_under_own_id(keys, copy, key, decision, answer, offer.ids)
+                    recorded = await self._record_under_own_id(keys, copy, decision, member, answer, offer.ids)
             except (UnavailableError, UnreadableStateError):
                 return self._with_id(answer, keys, key, decision)
             if recorded is not None:
@@ -86,12 +113,19 @@ class Decider:
             # The group was forgotten, restored or stopped since this worker last looked, so the choice is void.
             copy.fresh_until = 0
 
+    def _choose(
+        self, request: Recommend, offer: Offer, scorer: Scorer, settings: Settings
+    ) -> tuple[Recommendation, Decision, bytes]:
+        """The answer, the decision, and the decision encoded."""
+        answer, decision = choose(request, offer, scorer, settings, self._placements.salt, self._rng)
+        return answer, decision, codec.encode(decision)
+
     async def _record(
-        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, answer: Recommendation
+        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, member: bytes, answer: Recommendation
     ) -> Recommendation | None:
         transaction = (
             HEADER.require(keys, copy.stored_header),
-            waiting.add_decision(keys, waiting.decision_member(key, decision)),
+            waiting.add_decision(keys, member),
             schedule.wake(keys),
         )
         if await self._store.run(transaction, urgent=True) is None:
@@ -100,14 +134,20 @@ class Decider:
         return self._with_id(answer, keys, key, decision)
 
     async def _record_under_own_id(
-        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, answer: Recommendation, ids: list[str]
+        self,
+        keys: GroupKeys,
+        copy: ServingCopy,
+        decision: Decision,
+        member: bytes,
+        answer: Recommendation,
+        ids: list[str],
     ) -> Recommendation | None:
         """The first answer that was given for the id."""
         own_id, window = str(decision.own_id), self._placements.settings(keys.placement).reward_window_seconds
         mine = Claim(
             group=keys.id,
             stored_header=copy.stored_header,
-            member=waiting.decision_member(key, decision),
+            member=member,
             held=[],
             lifetime=window + AFTERLIFE_SECONDS,
             recommendation=structs.replace(answer, decision_id=own_id, recorded=True),
@@ -115,6 +155,8 @@ class Decider:
         )
         first = await own_ids.take(self._store, own_id, mine, window)
         if first is not mine:
+            if waiting.decode_decision(member).piece_bytes:
+                await self._store.run(pieces.remove_unlogged(keys, mine.key), urgent=True)
             _check_is_repeat(first, mine, ids)
         try:
             delivered = await own_ids.deliver(self._store, first, urgent=True)
@@ -133,23 +175,24 @@ class Decider:
         self._events[answer.mode if answer.recorded else "unrecorded", keys.placement] += 1
         return answer
 
-    async def _offer_of_items(self, request: Recommend, keys: GroupKeys) -> tuple[Offer, bool]:
+    async def _offer_of_items(self, request: Recommend, keys: GroupKeys, cost: float) -> tuple[Offer, bool]:
         """The offer, once registered items are fetched, and whether the store could be reached for them."""
         ids = unfeatured_ids(request.candidates)
+        fetching = asyncio.create_task(self._catalogue.fetch(keys.placement, ids, "candidates"))
         try:
-            items = await self._catalogue.fetch(keys.placement, ids, urgent=True)
+            items, can_record = await while_store_answers(self._store, keys, fetching), True
         except (UnavailableError, UnreadableStateError):
             known = self._catalogue.cached(keys.placement) or {}
-            return Offer(request.candidates, request.context, {each: known.get(each) for each in ids}), False
-        return Offer(request.candidates, request.context, items), True
+            items, can_record = {each: known.get(each) for each in ids}, False
+        return await _offer(request, items, cost), can_record
 
     async def _open(
-        self, request: Recommend, keys: GroupKeys, offer: Offer, try_store: bool
+        self, request: Recommend, keys: GroupKeys, offer: Offer, try_store: bool, cost: float
     ) -> tuple[ServingCopy | None, bool]:
         """The group's copy and True; or, failing that, the last one known and False."""
         if request.logged and keys.id not in self._groups.copies:
             # A request that will be refused must not create its group.
-            choose(request, offer, self._groups.blank, UNKNOWN.settings, self._placements.salt, self._rng)
+            await pacing.run(cost, self._choose, request, offer, self._groups.blank, UNKNOWN.settings)
         if try_store:
             try:
                 copy = await self._groups.open(keys, request.placement, request.group, offer.list_length, urgent=True)
@@ -171,9 +214,25 @@ class Decider:
                 "Pages of a new %s of %r are answered, but not recorded: %s", error.field, placement, error.cause
             )
 
-    async def _explain(self, keys: GroupKeys, offer: Offer, answer: Recommendation) -> None:
-        with suppress(NotFoundError, UnavailableError, UnreadableStateError):
-            explain(answer, offer, (await self._ensembles.current_for_page(keys)).model)
+    async def _explain(self, keys: GroupKeys, offer: Offer, answer: Recommendation, scoring_cost: float) -> None:
+        """Loading the ensemble may take a while, but is given up if the store stalls."""
+        arm_cost = EXPLAINED_ARM_COST + EXPLAINING_TO_SCORING * scoring_cost / len(offer.ids)
+
+        async def with_ensemble() -> None:
+            async with self._ensembles.reading(keys) as ensemble:
+                await pacing.run(scoring_cost + len(answer.ranking) * arm_cost, explain, answer, offer, ensemble.model)
+
+        explaining = asyncio.create_task(with_ensemble())
+        try:
+            with suppress(NotFoundError, UnavailableError, UnreadableStateError):
+                await while_store_answers(self._store, keys, explaining)
+        finally:
+            if explaining.cancel():
+                await asyncio.wait([explaining])
+
+
+def _offer(request: Recommend, items: Mapping[str, Item | None] | None, cost: float) -> Awaitable[Offer]:
+    return pacing.run(cost, Offer, request.candidates, request.context, items)
 
 
 def _check_is_repeat(first: Claim, repeat: Claim, ids: list[str]) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from denband.answers import Receipt
 from denband.errors import UnavailableError, UnreadableStateError
+from denband.serving.pacing import AT_ONCE, chunks
 from denband.serving.rewards.rewarding import Attached
 from denband.serving.state import waiting
 from denband.serving.state.keys import GroupKeys, group_keys
@@ -12,6 +13,7 @@ from denband.serving.train.learner import Learner
 from denband.store.interface import Store
 
 LEARNED = Receipt("learned")
+# Visits that settle none of the rewards that are waited for.
 MOST_VISITS = 20
 
 
@@ -35,11 +37,13 @@ class Confirmer:
 
     async def _learn(self, keys: GroupKeys, decisions: set[bytes]) -> dict[bytes, str]:
         """Visit the group, and say why each of these decisions that still waits does so."""
-        for _ in range(MOST_VISITS):
+        visits_left = MOST_VISITS
+        while visits_left:
             visit = await self._learner.visit(keys)
             if visit is None:
                 return dict.fromkeys(decisions, "its group has been forgotten")
             unsure = decisions - visit.settled_keys()
+            visits_left -= unsure == decisions
             decisions = await self._still_waiting(keys, sorted(unsure))
             if decisions != unsure:
                 # Another visit settled some, perhaps after this one had looked.
@@ -51,7 +55,9 @@ class Confirmer:
         return dict.fromkeys(decisions, "the group's learner is still working through earlier rewards")
 
     async def _still_waiting(self, keys: GroupKeys, decisions: list[bytes]) -> set[bytes]:
-        found = await self._store.read(*(waiting.is_waiting(keys, key) for key in decisions)) if decisions else []
+        found = []
+        for chunk in chunks(decisions, 4 * AT_ONCE):
+            found += await self._store.read(*(waiting.is_waiting(keys, key) for key in chunk))
         return {key for key, is_waiting in zip(decisions, found, strict=True) if is_waiting}
 
     async def _hindrances(self, keys: GroupKeys, decisions: list[bytes]) -> dict[bytes, str]:

@@ -2,27 +2,34 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Annotated
 
 from msgspec import Meta, Struct, json
 
+from denband import limits
 from denband.errors import InvalidInputError, UnreadableStateError
 from denband.features.item import Item
 from denband.features.offer import Offer, unfeatured_ids
+from denband.serving import pacing
 from denband.serving.catalogue import Catalogue
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
-from denband.serving.pacing import paced
 from denband.serving.requests import History, PastDecision
-from denband.serving.state import log, schedule
-from denband.serving.state.groups import PROGRESS
+from denband.serving.state import log, pieces, schedule
+from denband.serving.state.groups import HEADER, PROGRESS
 from denband.serving.state.keys import GroupKeys, keys_named, placement_id
-from denband.serving.state.log import Outcomes, Settled
+from denband.serving.state.log import Settled
 from denband.serving.state.placements import Placements
 from denband.serving.state.waiting import Decision
+from denband.store import codec
 from denband.store.interface import Store
+
+# A call that is sent again is matched with the first in parts of this many decisions. Each is one transaction.
+PART_DECISIONS = 32
+# In microseconds.
+SLOT_COST = 20
 
 _sorted_json = json.Encoder(order="sorted").encode
 
@@ -32,69 +39,124 @@ class Imported(Struct, omit_defaults=True):
     repeated: Annotated[int, Meta(description="Decisions that an earlier, equal call had logged.")] = 0
 
 
+class _Past(Struct):
+    """A past decision that has been checked. It shares the features of registered items, and copies none."""
+
+    decision: Decision
+    rewards: list[float | None]
+    stored_bytes: int
+
+
+class _Checked(Struct):
+    # The decisions that have a reward to learn.
+    by_group: dict[str, list[_Past]]
+    list_lengths: dict[str, int]
+    digest: bytes
+
+
 class Importer:
     def __init__(
         self, store: Store, placements: Placements, groups: Groups, catalogue: Catalogue, clock: KeyClock
     ) -> None:
         self._store, self._placements, self._groups = store, placements, groups
         self._catalogue, self._clock = catalogue, clock
+        self._places = pacing.Places()
 
-    async def add(self, placement: str, history: History) -> Imported:
+    async def add(self, placement: str, history: History, body_bytes: int = 0) -> Imported:
         """Nothing is logged unless every decision is valid. A call that is sent again logs only what is missing."""
         await self._placements.sync()
-        items = await self._registered_items(placement_id(placement), history.decisions)
-        by_group: defaultdict[str, list[Settled]] = defaultdict(list)
-        lengths: dict[str, int] = {}
-        call = blake2b(_sorted_json(history.batch_id), digest_size=16)
-        async for index, past in paced(enumerate(history.decisions)):
-            try:
-                decision = _checked_decision(past, items, lengths)
-            except InvalidInputError as error:
-                raise InvalidInputError(f"decisions[{index}].{error.field}", error.cause) from None
-            call.update(_sorted_json(past))
-            if any(reward is not None for reward in past.rewards):
-                by_group[past.group].append(Settled(self._clock.next(), decision, past.rewards))
+        slots = sum([len(past.candidates) for past in history.decisions])
+        slot_cost = SLOT_COST + self._catalogue.item_cost(placement_id(placement))
+        cost = body_bytes * pacing.JSON_BYTE_COST + slots * slot_cost
+        async with self._places.for_cost(cost):
+            items = await self._registered_items(placement_id(placement), history.decisions, cost)
+            return await self._import(placement, await pacing.run(cost, _checked, history, items))
 
-        for group in by_group:
-            await self._open(placement, group, lengths.get(group))
+    async def _import(self, placement: str, checked: _Checked) -> Imported:
+        for group in checked.by_group:
+            await self._open(placement, group, checked.list_lengths.get(group))
         imported = Imported(stored=0)
-        for group, settled in by_group.items():
-            for number, entry in enumerate(log.outcomes(time.time(), settled)):
-                if await self._append(keys_named(placement, group), entry, call.digest() + number.to_bytes(2)):
-                    imported.stored += len(entry.settled)
+        for group, decisions in checked.by_group.items():
+            for number, part in enumerate(pacing.chunks(decisions, PART_DECISIONS)):
+                if await self._append(keys_named(placement, group), part, checked.digest + number.to_bytes(2)):
+                    imported.stored += len(part)
                 else:
-                    imported.repeated += len(entry.settled)
+                    imported.repeated += len(part)
         return imported
 
     async def _registered_items(
-        self, placement: bytes, decisions: list[PastDecision]
+        self, placement: bytes, decisions: list[PastDecision], cost: float
     ) -> Mapping[str, Item | None] | None:
         if not self._placements.get(placement).items_revision:
             return None
-        ids = {arm for past in decisions for arm in unfeatured_ids(past.candidates)}
-        return await self._catalogue.fetch(placement, list(ids), urgent=False)
+        return await self._catalogue.fetch(placement, await pacing.run(cost, _named_ids, decisions), "decisions")
 
     async def _open(self, placement: str, group: str, list_length: int | None) -> None:
         copy = await self._groups.open(keys_named(placement, group), placement, group, list_length, urgent=False)
         if copy.header.damage:
             raise UnreadableStateError(f"group {group!r} has stopped learning: {copy.header.damage}")
 
-    async def _append(self, keys: GroupKeys, entry: Outcomes, digest: bytes) -> bool:
-        """False if the entry with this digest was logged before."""
+    async def _append(self, keys: GroupKeys, part: Sequence[_Past], digest: bytes) -> bool:
+        """False if the part with this digest was logged before."""
+        settled, written_under = None, None
         while True:
-            stored, is_imported = await self._store.read(PROGRESS.get(keys), log.is_imported(keys, digest))
-            if stored is None:
+            header, stored, is_imported = await self._store.read(
+                HEADER.get(keys), PROGRESS.get(keys), log.is_imported(keys, digest)
+            )
+            if header is None or stored is None:
                 raise UnreadableStateError("a group was forgotten meanwhile, or part of it is missing")
-            transaction = [PROGRESS.require(keys, stored)]
-            if not is_imported:
+            if not is_imported and (settled is None or header != written_under):
+                settled, written_under = await self._settled(keys, header, part), header
+                if settled is None:
+                    continue
+            transaction = [HEADER.require(keys, header), PROGRESS.require(keys, stored)]
+            if settled and not is_imported:
                 progress = PROGRESS.decode(stored)
-                progress.decisions += len(entry.settled)
-                progress.answered += len(entry.settled)
-                _, writes = log.append(keys, progress, [entry])
+                progress.decisions += len(settled)
+                progress.answered += len(settled)
+                _, writes = log.append(keys, progress, log.outcomes(time.time(), settled))
                 transaction += (*writes, log.add_imported(keys, digest), schedule.wake(keys))
             # The earlier call may have failed before its write was durable, so a repeat waits for that too.
             if await self._store.run(transaction, durable=True) is not None:
                 return not is_imported
+
+    async def _settled(self, keys: GroupKeys, header: bytes, part: Sequence[_Past]) -> list[Settled] | None:
+        """The decisions as they are logged, once the large ones' pieces are stored. None if the group has changed."""
+        settled = []
+        for past in part:
+            key, decision = self._clock.next(), past.decision
+            if past.stored_bytes > pieces.LARGEST_WHOLE_BYTES:
+                stored = await pacing.run(past.stored_bytes * pacing.RECORD_BYTE_COST, codec.encode, decision)
+                stub = await pieces.write(self._store, keys, header, key, decision, stored, urgent=False)
+                if stub is None:
+                    return None
+                decision = stub
+            settled.append(Settled(key, decision, past.rewards))
+        return settled
+
+
+def _named_ids(decisions: list[PastDecision]) -> list[str]:
+    return list({arm for past in decisions for arm in unfeatured_ids(past.candidates)})
+
+
+def _checked(history: History, items: Mapping[str, Item | None] | None) -> _Checked:
+    by_group: defaultdict[str, list[_Past]] = defaultdict(list)
+    lengths: dict[str, int] = {}
+    call, total = blake2b(_sorted_json(history.batch_id), digest_size=16), 0
+    for index, past in enumerate(history.decisions):
+        try:
+            decision = _checked_decision(past, items, lengths)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"decisions[{index}].{error.field}", error.cause) from None
+        call.update(_sorted_json(past))
+        if any(reward is not None for reward in past.rewards):
+            size = len(codec.encode(decision))
+            total += size
+            by_group[past.group].append(_Past(decision, past.rewards, size))
+        if total > limits.HISTORY_BYTES:
+            cause = f"take more than {limits.HISTORY_BYTES:,} bytes with their registered items, the limit for one call"
+            raise InvalidInputError("decisions", f"{cause}; the first {index:,} would fit")
+    return _Checked(by_group, lengths, call.digest())
 
 
 def _checked_decision(past: PastDecision, items: Mapping[str, Item | None] | None, lengths: dict[str, int]) -> Decision:

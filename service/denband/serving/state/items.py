@@ -26,7 +26,8 @@ def decode(stored: bytes) -> Any:
 
 
 def get(placement: bytes, item_id: str) -> op.Operation:
-    return op.members(items_key(placement), *_range(item_id))
+    """One transaction of many of these may be cut short, as `op.some_members` says."""
+    return op.some_members(items_key(placement), *_range(item_id), limit=1)
 
 
 def exists(placement: bytes, item_id: str) -> op.Operation:
@@ -57,7 +58,9 @@ def erase(placement: bytes) -> Transaction:
 
 
 def get_changes(placement: bytes, known: int, latest: int) -> op.Operation:
-    return op.members(ITEM_CHANGES, _change_prefix(placement, known + 1), _change_prefix(placement, latest + 1))
+    """They may be cut short."""
+    low, high = _change_prefix(placement, known + 1), _change_prefix(placement, latest + 1)
+    return op.some_members(ITEM_CHANGES, low, high, KEPT_CHANGES + 1)
 
 
 def decode_change(placement: bytes, stored: bytes) -> list[str]:

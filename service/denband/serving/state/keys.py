@@ -95,6 +95,10 @@ class GroupKeys:
         return self._stem + b":log"
 
     @property
+    def pieces(self) -> bytes:
+        return self._stem + b":pieces"
+
+    @property
     def imported(self) -> bytes:
         return self._stem + b":imported"
 
@@ -124,7 +128,7 @@ class GroupKeys:
 
     @property
     def sets(self) -> tuple[bytes, ...]:
-        return self.decisions, self.feedback, self.answered, self.log, self.imported, self.scorer
+        return self.decisions, self.feedback, self.answered, self.log, self.pieces, self.imported, self.scorer
 
     def delivered(self, decision: bytes) -> bytes:
         """Marks that a decision with a caller's own id has reached the group."""

@@ -2,15 +2,18 @@
 
 A record's id is its offset, which is the number of bytes logged before it, and then random bytes. A failover can
 lose the end of a log, after which other records take the same offsets. Each record therefore names the one before it.
+The pieces of a large decision count among the bytes logged, so that retention covers them.
 """
 
 import os
 from collections.abc import AsyncIterator, Sequence
+from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from denband.policies.policy import Parameters, State
-from denband.serving.state import Transaction
+from denband.serving.pacing import chunks_within
+from denband.serving.state import Transaction, pieces
 from denband.serving.state.groups import PROGRESS, Progress
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.waiting import Decision
@@ -21,8 +24,9 @@ from denband.store.interface import Store
 
 OFFSET_BYTES = 8
 RECORD_ID_BYTES = 12
-# Entries stay small, so that learning one does not hold up requests.
+# Entries stay small, since each is in memory whole while it is learned.
 ENTRY_DECISIONS = 128
+ENTRY_PIECE_BYTES = 2**20
 
 
 class Settled(Struct, array_like=True, gc=False):
@@ -60,6 +64,8 @@ class Record(Struct, gc=False):
     # The next record's offset.
     end: int
     entry: Entry
+    # Whether the entry still has stubs in place of large decisions.
+    has_stubs: bool
 
     @property
     def start(self) -> int:
@@ -69,6 +75,7 @@ class Record(Struct, gc=False):
 class _Stored(Struct, array_like=True, gc=False):
     previous: bytes
     entry: Entry
+    piece_bytes: int = 0
 
 
 def offset_of(record_id: bytes) -> int:
@@ -80,27 +87,50 @@ def offset_bytes(offset: int) -> bytes:
 
 
 def outcomes(time: float, settled: list[Settled]) -> list[Outcomes]:
-    starts = range(0, len(settled), ENTRY_DECISIONS)
-    return [Outcomes(time, settled[start : start + ENTRY_DECISIONS]) for start in starts]
+    parts = chunks_within(settled, attrgetter("decision.piece_bytes"), ENTRY_PIECE_BYTES, ENTRY_DECISIONS)
+    return [Outcomes(time, part) for part in parts]
 
 
 def decode(member: bytes) -> Record:
     stored = codec.decode(member[RECORD_ID_BYTES:], _Stored, "log record")
-    return Record(member[:RECORD_ID_BYTES], stored.previous, offset_of(member) + len(member), stored.entry)
+    end = offset_of(member) + len(member) + stored.piece_bytes
+    return Record(member[:RECORD_ID_BYTES], stored.previous, end, stored.entry, bool(stored.piece_bytes))
 
 
 def append(keys: GroupKeys, progress: Progress, entries: Sequence[Entry]) -> tuple[list[Record], Transaction]:
     """Move `progress` past new entries, and give the writes that store both. The caller requires the old progress."""
-    records, members = [], []
+    records, members, writes = [], [], []
     for entry in entries:
-        record_id = offset_bytes(progress.log_end) + os.urandom(RECORD_ID_BYTES - OFFSET_BYTES)
-        member = record_id + codec.encode(_Stored(progress.last_record, entry))
-        progress.log_end += len(member)
-        records.append(Record(record_id, progress.last_record, progress.log_end, entry))
+        offset, stubs = offset_bytes(progress.log_end), _stubs(entry)
+        if stubs:
+            writes += pieces.mark_logged(keys, offset, [stub.key for stub in stubs])
+        piece_bytes = sum(stub.decision.piece_bytes for stub in stubs)
+        record_id = offset + os.urandom(RECORD_ID_BYTES - OFFSET_BYTES)
+        member = record_id + codec.encode(_Stored(progress.last_record, entry, piece_bytes))
+        progress.log_end += len(member) + piece_bytes
+        records.append(Record(record_id, progress.last_record, progress.log_end, entry, bool(stubs)))
         members.append(member)
         progress.last_record = record_id
-    writes = [op.add(keys.log, members)] if members else []
-    return records, [*writes, PROGRESS.put(keys, progress)]
+    additions = [op.add(keys.log, members)] if members else []
+    return records, [*additions, *writes, PROGRESS.put(keys, progress)]
+
+
+async def completed(store: Store, keys: GroupKeys, record: Record) -> Record | None:
+    """The record with whole decisions in place of stubs. None if they have been trimmed away since it was read."""
+    if not (record.has_stubs and isinstance(record.entry, Outcomes)):
+        return record
+    settled = []
+    for each in record.entry.settled:
+        size = each.decision.piece_bytes
+        decision = await pieces.read(store, keys, each.key, size) if size else each.decision
+        if decision is None:
+            return None
+        settled.append(Settled(each.key, decision, each.rewards))
+    return structs.replace(record, entry=Outcomes(record.entry.time, settled), has_stubs=False)
+
+
+def _stubs(entry: Entry) -> list[Settled]:
+    return [each for each in entry.settled if each.decision.piece_bytes] if isinstance(entry, Outcomes) else []
 
 
 def require_record(keys: GroupKeys, record_id: bytes) -> op.Operation:
@@ -109,6 +139,10 @@ def require_record(keys: GroupKeys, record_id: bytes) -> op.Operation:
 
 def get_from(keys: GroupKeys, offset: int) -> op.Operation:
     return op.members(keys.log, offset_bytes(offset))
+
+
+def get_oldest(keys: GroupKeys) -> op.Operation:
+    return op.members(keys.log, limit=1)
 
 
 def has_any_before(keys: GroupKeys, offset: int) -> op.Operation:
@@ -128,7 +162,8 @@ async def records(store: Store, keys: GroupKeys, start: int, end: int) -> AsyncI
     if start < end:
         async for chunk in read_in_chunks(store, keys.log, offset_bytes(start), offset_bytes(end)):
             for member in chunk:
-                yield decode(member)
+                if record := await completed(store, keys, decode(member)):
+                    yield record
 
 
 # The digests of the past decisions that have been imported into the log, so that none is imported twice.

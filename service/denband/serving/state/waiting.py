@@ -41,6 +41,8 @@ class Decision(Struct, array_like=True, gc=False):
     own_id: str | None = None
     # The ids and features of the candidates that were not shown, when the placement keeps them.
     others: list[tuple[str, StoredFeatures]] | None = None
+    # Its size, if it is large and so is stored in pieces.
+    piece_bytes: int = 0
 
 
 def key_time(key: bytes) -> float:
@@ -76,7 +78,8 @@ def get_decision(keys: GroupKeys, key: bytes) -> op.Operation:
 
 
 def get_decisions(keys: GroupKeys, low: bytes, high: bytes, limit: int) -> op.Operation:
-    return op.members(keys.decisions, low, high, limit)
+    """They may be cut short, as `op.some_members` says."""
+    return op.some_members(keys.decisions, low, high, limit)
 
 
 def count_decisions(keys: GroupKeys, low: bytes = b"", high: bytes = b"", limit: int = -1) -> op.Operation:
@@ -85,6 +88,10 @@ def count_decisions(keys: GroupKeys, low: bytes = b"", high: bytes = b"", limit:
 
 def is_waiting(keys: GroupKeys, key: bytes) -> op.Operation:
     return op.count(keys.decisions, key, op.after(key))
+
+
+def require_not_waiting(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.require_count(keys.decisions, key, op.after(key), 0)
 
 
 def remove_decisions(keys: GroupKeys, members: Sequence[bytes]) -> op.Operation:

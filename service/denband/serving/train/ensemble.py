@@ -6,17 +6,19 @@ from datetime import UTC, datetime
 from typing import Self
 
 from denband.evaluation.tally import Tally
-from denband.models.model import Model, Observation
+from denband.models.model import Model
 from denband.models.registry import model_from_state, new_model
-from denband.policies.policy import MOST_CHANGE_POINTS, Parameters
+from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Parameters
 from denband.policies.registry import DEFAULT_POLICY
 from denband.serving import timeline
+from denband.serving.pacing import Steps
 from denband.serving.state.log import Entry, Outcomes, PolicySwitch, Record
 from denband.serving.state.placements import Placement
 from denband.serving.state.published import ChangeRecord, Checkpoint
 from denband.serving.state.summaries import Summary
 from denband.serving.state.waiting import key_time
 from denband.serving.timeline import Span
+from denband.serving.train.learning import learning_steps, observations
 from denband.store import codec
 
 CONCENTRATION_IMPRESSIONS = 200
@@ -80,18 +82,24 @@ class Ensemble:
             last_record=self.last_record,
         )
 
-    def follow(self, record: Record) -> None:
-        """Apply the log's next record."""
-        self.apply(record.entry)
+    def following(self, record: Record) -> Steps:
+        """Apply the log's next record, in steps. The ensemble is fit to read only once all of them are taken."""
+        entry = record.entry
+        if isinstance(entry, Outcomes):
+            changes_before = self.model.changes
+            predictions = yield from learning_steps(self.model, entry)
+            self._summarise(entry, predictions, changes_before)
+        else:
+            self._switch(entry)
         self.offset, self.last_record = record.end, record.id
 
     def apply(self, entry: Entry) -> None:
-        """The only way in which an ensemble changes."""
-        match entry:
-            case Outcomes():
-                self._learn(entry)
-            case PolicySwitch():
-                self._switch(entry)
+        """Apply an entry at once, outside any stored log. An ensemble changes only through entries."""
+        if isinstance(entry, Outcomes):
+            changes_before = self.model.changes
+            self._summarise(entry, self.model.learn(observations(entry)), changes_before)
+        else:
+            self._switch(entry)
 
     def _switch(self, entry: PolicySwitch) -> None:
         with codec.rebuilding():
@@ -99,12 +107,11 @@ class Ensemble:
         self.parameters, self.policy_revision = entry.parameters, entry.revision
         self.summary.policy, self.summary.experts = self.model.name, self.model.experts()
 
-    def _learn(self, entry: Outcomes) -> None:
+    def _summarise(self, entry: Outcomes, predictions: Floats, changes_before: int) -> None:
+        """Count outcomes that the model has just learned."""
         summary, model = self.summary, self.model
-        changes_before = model.changes
-        observed = observations(entry)
-        rewards = [observation.reward for observation in observed]
-        errors = model.learn(observed) - rewards
+        rewards = [reward for settled in entry.settled for reward in settled.rewards if reward is not None]
+        errors = predictions - rewards
         reward_sum = sum(rewards)
         summary.learned += len(rewards)
         summary.reward_sum += reward_sum
@@ -166,15 +173,3 @@ def first_entries(placement: Placement) -> list[Entry]:
 def switch_to(placement: Placement, model: Model) -> PolicySwitch:
     """`model` runs the placement's present policy."""
     return PolicySwitch(time.time(), placement.policy_revision, placement.settings.parameters, model.state())
-
-
-def observations(entry: Outcomes) -> list[Observation]:
-    observed = []
-    for settled in entry.settled:
-        decision = settled.decision
-        for slot, reward in enumerate(settled.rewards):
-            if reward is not None:
-                observed.append(
-                    Observation(decision.arms[slot], decision.features[slot], decision.context, slot, reward)
-                )
-    return observed

@@ -1,13 +1,15 @@
 """The ensembles in this worker's memory, and how each is brought up to date with its log."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from denband.errors import NotFoundError, UnreadableStateError
-from denband.serving.pacing import Turn
+from denband.serving import pacing
 from denband.serving.state import log, summaries
 from denband.serving.state.groups import HEADER, Header
 from denband.serving.state.keys import GroupKeys
@@ -17,7 +19,6 @@ from denband.serving.train.joining import Position, ReadAhead, read_position
 from denband.store.interface import Store
 
 CACHE_BYTES = 160 * 2**20
-PROBE_SECONDS = 0.01
 
 
 @dataclass(slots=True)
@@ -42,7 +43,7 @@ class Ensembles:
         self._locks: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, keys: GroupKeys) -> asyncio.Lock:
-        """Whoever changes a group's ensemble holds this."""
+        """Whoever reads or changes a group's ensemble holds this, since either may happen in a thread."""
         return self._locks.get(keys.id) or self._locks.setdefault(keys.id, asyncio.Lock())
 
     def read_ahead(self, keys: GroupKeys) -> ReadAhead:
@@ -52,25 +53,16 @@ class Ensembles:
     def drop(self, keys: GroupKeys) -> None:
         self._cache.pop(keys.id, None)
 
-    async def current(self, keys: GroupKeys) -> Ensemble:
-        """The group's ensemble as of now, for reading at once."""
+    @asynccontextmanager
+    async def reading(self, keys: GroupKeys) -> AsyncIterator[Ensemble]:
+        """The group's ensemble as of now. It learns nothing meanwhile."""
         async with self.lock(keys):
-            return (await self.caught_up(keys, await read_position(self._store, keys))).ensemble
+            yield (await self.caught_up(keys, await read_position(self._store, keys))).ensemble
 
-    async def current_for_page(self, keys: GroupKeys) -> Ensemble:
-        """Loading it may take a while, but is given up if the store stalls."""
-        loading = asyncio.create_task(self.current(keys))
-        try:
-            while not loading.done():
-                await asyncio.wait([loading], timeout=PROBE_SECONDS)
-                if not loading.done():
-                    await self._store.read(HEADER.get(keys), urgent=True)
-        except BaseException:
-            if not loading.cancel():
-                # Or asyncio would log that its error was never looked at.
-                loading.exception()
-            raise
-        return loading.result()
+    async def current(self, keys: GroupKeys) -> Ensemble:
+        """The group's ensemble as of now, for reading before the caller next awaits anything."""
+        async with self.reading(keys) as ensemble:
+            return ensemble
 
     async def caught_up(self, keys: GroupKeys, position: Position) -> Cached:
         """The ensemble at the end of the log. While it learns it is out of the cache, so a failure leaves no half."""
@@ -101,7 +93,7 @@ class Ensembles:
         header = HEADER.decode(stored_header)
         checkpoint, listed = await self._store.read(CHECKPOINT.get(keys), summaries.get(keys))
         if checkpoint:
-            ensemble = Ensemble.restored(CHECKPOINT.decode(checkpoint))
+            ensemble = await pacing.run(len(checkpoint) * pacing.RECORD_BYTE_COST, _restored, checkpoint, learning=True)
         elif listed:
             summary = summaries.decode(listed[0])
             ensemble = Ensemble.blank(summary.placement, summary.group)
@@ -111,15 +103,17 @@ class Ensembles:
 
     async def _advance(self, keys: GroupKeys, ensemble: Ensemble, position: Position) -> bool:
         """Learn to the end of the log. False if the stored log does not continue what the ensemble has learned."""
-        progress, turn = position.progress, Turn()
+        progress, turn = position.progress, pacing.Turn()
         in_hand_from = position.records[0].start if position.records else progress.log_end
         async for record in log.records(self._store, keys, ensemble.offset, in_hand_from):
             if record.previous != ensemble.last_record:
                 return False
-            await turn.give_way()
-            ensemble.follow(record)
+            await turn.learn(ensemble.following(record))
         for record in position.records:
-            if record.previous == ensemble.last_record:
-                await turn.give_way()
-                ensemble.follow(record)
+            if record.previous == ensemble.last_record and (whole := await log.completed(self._store, keys, record)):
+                await turn.learn(ensemble.following(whole))
         return ensemble.last_record == progress.last_record or ensemble.offset > progress.log_end
+
+
+def _restored(checkpoint: bytes) -> Ensemble:
+    return Ensemble.restored(CHECKPOINT.decode(checkpoint))

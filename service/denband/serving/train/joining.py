@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from math import ceil, inf
 
 from denband.errors import NotFoundError, UnavailableError
-from denband.serving.state import Transaction, log, waiting
+from denband.serving.pacing import chunks
+from denband.serving.state import Transaction, log, pieces, waiting
 from denband.serving.state.groups import HEADER, PROGRESS, Progress, check_is_set
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.log import Outcomes, Record
@@ -14,9 +15,11 @@ from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_after, key_time
 from denband.serving.train.settling import Chunk, Reporting, Rule, Settlement, Waiting, settle
 from denband.serving.windows import Window
 from denband.store.interface import Store
+from denband.store.operations import READ_BYTES, is_cut_short
 
 SMALLEST_CHUNK = 32
 LARGEST_CHUNK = 2_048
+MOST_FEEDBACK = 2 * LARGEST_CHUNK
 MOST_TRIES = 50
 # Counting a range costs SQLite as much as it counts.
 MOST_COUNTED = 2 * LARGEST_CHUNK
@@ -65,6 +68,8 @@ class Join:
         self._window, self._missing_reward = window, missing_reward
         # The window knows of the outages up to this moment, so it must not be applied to a later one.
         self._now = time.time()
+        # Whether decisions that could be settled were left unread, to keep the transaction small.
+        self._left_some = False
 
     async def run(self) -> Position | None:
         """None if the group has no record of its progress."""
@@ -96,12 +101,14 @@ class Join:
         raise UnavailableError("the group keeps changing under this learner")
 
     async def _chunk(self, decisions: list[bytes], limit: int, feedback: list[bytes], feedback_limit: int) -> Chunk:
-        if decisions and len(feedback) == feedback_limit:
+        truncated = len(decisions) == limit or is_cut_short(decisions)
+        if decisions and len(feedback) == feedback_limit and feedback[-1] < key_after(decisions[-1][:KEY_BYTES]):
+            # Slates have many rewards each, so that those read do not cover the decisions read.
             first, end = decisions[0][:KEY_BYTES], key_after(decisions[-1][:KEY_BYTES])
-            if feedback[-1] < end:
-                # Slates have many rewards each, so that those read do not cover the decisions read.
-                (feedback,) = await self._store.read(waiting.get_feedback(self._keys, first, end))
-        return Chunk(_paired(decisions, feedback), truncated=len(decisions) == limit)
+            (feedback,) = await self._store.read(waiting.get_feedback(self._keys, first, end, MOST_FEEDBACK))
+            if len(feedback) == MOST_FEEDBACK:
+                decisions, truncated = [member for member in decisions if member < feedback[-1][:KEY_BYTES]], True
+        return Chunk(_paired(decisions, feedback), truncated)
 
     async def _passed(self, progress: Progress) -> Chunk:
         """The oldest decisions below the frontier and, if they could be settled, any others there with feedback."""
@@ -115,18 +122,31 @@ class Join:
         )
         passed = await self._chunk(decisions, limit, feedback, feedback_limit)
         if out_of_order and passed.truncated:
-            with_feedback = {member[:KEY_BYTES] for member in feedback}
-            reads = [waiting.get_decision(keys, key) for key in sorted(with_feedback) if key > passed.waiting[-1].key]
-            found = await self._store.read(*reads) if reads else []
-            passed.later_with_feedback = _paired([member for members in found for member in members], feedback)
-            passed.rest_unseen = not progress.overtook and len(feedback) < feedback_limit
+            passed.later_with_feedback = await self._with_feedback(feedback, passed.waiting[-1].key)
+            passed.rest_unseen = not (progress.overtook or self._left_some) and len(feedback) < feedback_limit
         return passed
+
+    async def _with_feedback(self, feedback: list[bytes], after: bytes) -> list[Waiting]:
+        """The later decisions that this feedback is for, until those that are answered fill a transaction."""
+        later = sorted(key for key in {member[:KEY_BYTES] for member in feedback} if key > after)
+        found: list[Waiting] = []
+        by_decision, answered_bytes = _by_decision(feedback), 0
+        for chunk in chunks(later):
+            if answered_bytes >= READ_BYTES:
+                self._left_some = True
+                break
+            for members in await self._store.read(*(waiting.get_decision(self._keys, key) for key in chunk)):
+                for member in members:
+                    found.append(Waiting(member, by_decision[member[:KEY_BYTES]]))
+                    answered_bytes += len(member) * found[-1].answered
+        return found
 
     async def _commit(
         self, stored_header: bytes | None, stored_progress: bytes, settlement: Settlement
     ) -> list[Record] | None:
         """The records that were logged. None if the group has changed since it was read."""
         keys, progress = self._keys, settlement.progress
+        await self._drop_those_without_pieces(settlement)
         progress.answered_from = max(progress.answered_from, waiting.first_key_at(self._window.oldest_open(self._now)))
         records, log_writes = log.append(keys, progress, log.outcomes(time.time(), settlement.settled))
         transaction = [
@@ -138,9 +158,26 @@ class Join:
             # A full store takes a transaction that begins with a removal.
             waiting.remove_answered_before(keys, progress.answered_from),
             *self._clearing(settlement.done),
+            *self._clearing_pieces(settlement),
             *log_writes,
         ]
         return None if await self._store.run(transaction) is None else records
+
+    async def _drop_those_without_pieces(self, settlement: Settlement) -> None:
+        """A stub that was delivered long after its window began may have outlived them."""
+        stubs = [each.key for each in settlement.settled if each.decision.piece_bytes]
+        if stubs:
+            exist = await self._store.read(*(pieces.exist(self._keys, key) for key in stubs))
+            gone = {key for key, found in zip(stubs, exist, strict=True) if not found}
+            settlement.settled = [each for each in settlement.settled if each.key not in gone]
+            settlement.progress.dropped += len(gone)
+
+    def _clearing_pieces(self, settlement: Settlement) -> Transaction:
+        """Of the large decisions that leave nothing to learn."""
+        dropped = {each.key for each in settlement.done if each.decision.piece_bytes}
+        if dropped:
+            dropped -= {each.key for each in settlement.settled}
+        return [removal for key in dropped for removal in pieces.remove_unlogged(self._keys, key)]
 
     def _require_no_late_feedback(self, settlement: Settlement) -> Transaction:
         """A reward may reach an expired decision just in time, and must then be learned."""
@@ -173,8 +210,9 @@ class Join:
 
         frontier_ran_out = ahead.truncated and settlement.progress.frontier > ahead.waiting[-1].key
         ended_done = any(chunk.truncated and chunk.waiting[-1].key in done for chunk in (passed, ahead))
-        mostly_done = (passed.truncated or ahead.truncated) and 2 * len(done) >= last_size
-        if frontier_ran_out or ended_done or mostly_done:
+        read = len(passed.waiting) + len(ahead.waiting)
+        mostly_done = (passed.truncated or ahead.truncated) and 2 * len(done) >= min(last_size, read)
+        if frontier_ran_out or ended_done or (done and (mostly_done or self._left_some)):
             read_ahead.decisions = min(LARGEST_CHUNK, max(read_ahead.decisions, 2 * last_size))
             return 0
 
@@ -204,8 +242,13 @@ class Join:
         return bool(feedback >= needed)
 
 
-def _paired(decisions: list[bytes], feedback: list[bytes]) -> list[Waiting]:
+def _by_decision(feedback: list[bytes]) -> dict[bytes, list[bytes]]:
     by_decision: defaultdict[bytes, list[bytes]] = defaultdict(list)
     for member in feedback:
         by_decision[member[:KEY_BYTES]].append(member)
+    return by_decision
+
+
+def _paired(decisions: list[bytes], feedback: list[bytes]) -> list[Waiting]:
+    by_decision = _by_decision(feedback)
     return [Waiting(member, by_decision.get(member[:KEY_BYTES], [])) for member in decisions]

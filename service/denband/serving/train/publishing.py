@@ -3,12 +3,16 @@
 import logging
 
 from denband.errors import UnreadableStateError
+from denband.models.model import Scorer
+from denband.serving import pacing
 from denband.serving.groups import Groups
-from denband.serving.state import Transaction, published, summaries
+from denband.serving.state import Transaction, pieces, published, summaries
 from denband.serving.state import log as group_log
 from denband.serving.state.groups import HEADER, Progress
 from denband.serving.state.keys import GroupKeys
+from denband.serving.state.own_ids import AFTERLIFE_SECONDS
 from denband.serving.state.published import CHANGES, CHECKPOINT, TALLY
+from denband.serving.state.waiting import first_key_at, key_time
 from denband.serving.train.ensemble import Ensemble
 from denband.serving.train.ensembles import Cached
 from denband.store import codec
@@ -16,6 +20,8 @@ from denband.store.interface import Store
 
 # A checkpoint is written once the log since the last has grown as large as the state, or at least this large.
 LEAST_CHECKPOINT_BYTES = 2**15
+# About how much of a model's size its serving copy has.
+SCORER_SHARE = 0.25
 
 log = logging.getLogger("denband")
 
@@ -38,13 +44,14 @@ class Publisher:
             return True
 
         ensemble.summary.settled, ensemble.summary.answered = progress.decisions, progress.answered
-        scorer = ensemble.model.scorer()
-        member = published.scorer_member(version, scorer.state())
+        model_bytes = ensemble.model.nbytes
+        cost = model_bytes * pacing.RECORD_BYTE_COST
+        scorer, member = await pacing.run(cost * SCORER_SHARE, _serving_copy, ensemble, version, learning=True)
         self.published_bytes += len(member)
         transaction = [*_conditions(keys, cached, version), *_publication(keys, cached, member)]
         grown = ensemble.offset - cached.checkpoint_offset
-        if must_trim or grown >= max(LEAST_CHECKPOINT_BYTES, ensemble.model.nbytes):
-            transaction = [CHECKPOINT.get(keys), *transaction, *_checkpointing(keys, ensemble, kept_bytes)]
+        if must_trim or grown >= max(LEAST_CHECKPOINT_BYTES, model_bytes):
+            transaction += await pacing.run(cost, _checkpointing, keys, ensemble, progress, kept_bytes, learning=True)
 
         outcome = await self._store.run(transaction)
         if outcome is None:
@@ -53,8 +60,10 @@ class Publisher:
         else:
             cached.published_changes, cached.kept_bytes = ensemble.summary.changes, kept_bytes
             if outcome:
+                replaced_checkpoint, *unneeded = outcome
                 cached.checkpoint_offset = ensemble.offset
-                _log_if_damaged(outcome[0], ensemble)
+                _log_if_damaged(replaced_checkpoint, ensemble)
+                await pieces.sweep(self._store, keys, *unneeded)
         cached.published_version = version
         self._groups.install(keys, cached.stored_header, version, scorer)
         return True
@@ -77,6 +86,11 @@ def _conditions(keys: GroupKeys, cached: Cached, version: bytes) -> Transaction:
     return conditions
 
 
+def _serving_copy(ensemble: Ensemble, version: bytes) -> tuple[Scorer, bytes]:
+    scorer = ensemble.model.scorer()
+    return scorer, published.scorer_member(version, scorer.state())
+
+
 def _publication(keys: GroupKeys, cached: Cached, scorer_member: bytes) -> Transaction:
     ensemble = cached.ensemble
     writes = [*published.replace_scorer(keys, scorer_member), *summaries.replace(keys, ensemble.summary)]
@@ -87,10 +101,18 @@ def _publication(keys: GroupKeys, cached: Cached, scorer_member: bytes) -> Trans
     return writes
 
 
-def _checkpointing(keys: GroupKeys, ensemble: Ensemble, kept_bytes: int) -> Transaction:
+def _checkpointing(keys: GroupKeys, ensemble: Ensemble, progress: Progress, kept_bytes: int) -> Transaction:
+    """It reads the checkpoint that it replaces, and the pieces that are then needed no more."""
     # The last record always stays, since publishing requires it.
     oldest = min(max(ensemble.offset - kept_bytes, 0), group_log.offset_of(ensemble.last_record))
-    return [group_log.trim(keys, oldest), CHECKPOINT.put(keys, ensemble.checkpoint())]
+    # A decision with a caller's own id may be delivered until a while after its window.
+    abandoned = first_key_at(key_time(progress.answered_from) - AFTERLIFE_SECONDS)
+    return [
+        CHECKPOINT.get(keys),
+        *pieces.get_unneeded(keys, group_log.offset_bytes(oldest), abandoned),
+        group_log.trim(keys, oldest),
+        CHECKPOINT.put(keys, ensemble.checkpoint()),
+    ]
 
 
 def _log_if_damaged(replaced_checkpoint: bytes | None, ensemble: Ensemble) -> None:

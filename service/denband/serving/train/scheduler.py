@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections import deque
+from dataclasses import dataclass
 
 from denband.errors import UnavailableError, UnreadableStateError
 from denband.serving.state import schedule
@@ -18,9 +19,22 @@ DAMAGED_RETRY_SECONDS = 30.0
 # Few visits at once keep requests' latency low; a long list gets more, so that it ends.
 FEWEST_AT_ONCE = 6
 MOST_WAVES = 16
+# A visit that takes longer than this goes on outside the rounds, so that other groups do not wait for it.
+LONG_VISIT_SECONDS = 0.25
+# Each has an ensemble in memory.
+MOST_LONG_VISITS = 64
 
 # When each group that was visited is due again: 0 at once, None never.
 NextDue = dict[bytes, float | None]
+
+
+@dataclass(slots=True)
+class _Visiting:
+    """What one of a round's tasks is doing."""
+
+    group: bytes = b""
+    since: float = 0.0
+    is_long: bool = False
 
 
 class Scheduler:
@@ -29,6 +43,14 @@ class Scheduler:
         # The appointment that this worker last made for each group, to withdraw it on an earlier visit.
         self._booked: dict[bytes, bytes] = {}
         self._partitions: list[int] = []
+        self._tasks: dict[asyncio.Task[None], _Visiting] = {}
+        # When the long visits that are under way began, by group.
+        self.long_visits: dict[bytes, float] = {}
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def round(self, partitions: list[int]) -> bool:
         """Visit every group that is due. True if more is due at once."""
@@ -62,21 +84,57 @@ class Scheduler:
         return retries
 
     async def _visit_all(self, groups: list[bytes]) -> NextDue:
+        """A group whose visit is still going on is left out, and so keeps its retry."""
         next_due: NextDue = {}
-        queue = iter(groups)
-        at_once = min(len(groups), max(FEWEST_AT_ONCE, len(groups) // MOST_WAVES))
-        await asyncio.gather(*(self._visit_each(queue, next_due) for _ in range(at_once)))
+        queue = deque(group for group in groups if group not in self.long_visits)
+        at_once = max(FEWEST_AT_ONCE, len(queue) // MOST_WAVES)
+        active: set[asyncio.Task[None]] = set()
+        while queue or active:
+            active |= {self._start(queue, next_due) for _ in range(min(len(queue), at_once - len(active)))}
+            finished, active = await asyncio.wait(active, timeout=LONG_VISIT_SECONDS)
+            for task in finished:
+                task.result()
+            active = {task for task in active if not self._let_go(task)}
         return next_due
 
-    async def _visit_each(self, groups: Iterator[bytes], next_due: NextDue) -> None:
-        for group in groups:
+    def _start(self, queue: deque[bytes], next_due: NextDue) -> asyncio.Task[None]:
+        visiting = _Visiting()
+        task = asyncio.create_task(self._visit_each(queue, next_due, visiting))
+        self._tasks[task] = visiting
+        task.add_done_callback(self._tasks.pop)
+        return task
+
+    def _let_go(self, task: asyncio.Task[None]) -> bool:
+        """Whether the task's visit is long, and the round may leave it behind."""
+        visiting = self._tasks[task]
+        if time.time() - visiting.since >= LONG_VISIT_SECONDS and len(self.long_visits) < MOST_LONG_VISITS:
+            visiting.is_long = True
+            self.long_visits[visiting.group] = visiting.since
+        return visiting.is_long
+
+    async def _visit_each(self, queue: deque[bytes], next_due: NextDue, visiting: _Visiting) -> None:
+        while queue and not visiting.is_long:
+            group = visiting.group = queue.popleft()
+            visiting.since = time.time()
             try:
-                position = await self._learner.visit(group_keys(group))
-                next_due[group] = position.due if position else None
+                next_due[group] = await self._visit(group, visiting)
             except UnavailableError:
                 continue
             except UnreadableStateError:
                 next_due[group] = time.time() + DAMAGED_RETRY_SECONDS
+
+    async def _visit(self, group: bytes, visiting: _Visiting) -> float | None:
+        """When the group is due again."""
+        keys = group_keys(group)
+        try:
+            position = await self._learner.visit(keys)
+        finally:
+            if visiting.is_long:
+                del self.long_visits[group]
+        if visiting.is_long:
+            # Rounds have skipped the group, and left it a retry. News that came meanwhile should not wait for that.
+            await self._store.run(schedule.wake_even_if_full(keys))
+        return position.due if position else None
 
     async def _book(self, partition: int, retries: list[bytes], next_due: NextDue) -> None:
         """Replace the retries of the visits that were finished with their next appointments."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from denband.errors import NotFoundError, UnavailableError
 from denband.models.model import Model
 from denband.models.registry import model_from_state, new_model
-from denband.serving.pacing import Turn
+from denband.serving import pacing
 from denband.serving.state import log as group_log
 from denband.serving.state import schedule
 from denband.serving.state.groups import HEADER, PROGRESS
@@ -18,10 +18,11 @@ from denband.serving.state.keys import GroupKeys
 from denband.serving.state.log import Outcomes
 from denband.serving.state.placements import Placement, Placements, Settings
 from denband.serving.state.published import SHELF, Shelved
-from denband.serving.train.ensemble import Ensemble, observations, switch_to
+from denband.serving.train.ensemble import Ensemble, switch_to
 from denband.serving.train.ensembles import Ensembles
 from denband.serving.train.joining import Position
 from denband.serving.train.learner import Learner
+from denband.serving.train.learning import learning_steps
 from denband.store import codec
 from denband.store.interface import Store
 
@@ -100,11 +101,10 @@ class _Successor:
             )
 
     async def learn_to(self, end: int) -> None:
-        turn = Turn()
+        turn = pacing.Turn()
         async for record in group_log.records(self._store, self._keys, self._offset, end):
             if isinstance(record.entry, Outcomes):
-                self._model.learn(observations(record.entry))
-            await turn.give_way()
+                await turn.learn(learning_steps(self._model, record.entry))
         self._offset = max(self._offset, end)
 
     async def replacing(self, old: Ensemble) -> tuple[Model, list[Shelved]]:

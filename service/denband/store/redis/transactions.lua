@@ -1,7 +1,9 @@
 -- Runs a batch of transactions, packed by script.py. Operation codes are those of operations.py.
 local blob, call, take = ARGV[1], redis.call, struct.unpack
-local GET, MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = 0, 1, 2, 3, 4, 5
-local PUT, ADD, DELETE, REMOVE = 6, 7, 8, 9
+local GET, MEMBERS, SOME_MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = 0, 1, 2, 3, 4, 5, 6
+local PUT, ADD, DELETE, REMOVE = 7, 8, 9, 10
+local READ_BYTES = 2 ^ 19
+local MOST_UNSEEN = 8 -- how many members are fetched before their sizes are known
 local MOST_ARGUMENTS = 2000 -- unpack() is limited by Lua's stack
 
 local function high(bound)
@@ -24,6 +26,23 @@ local function change_members(command, key, packed, count)
   end
 end
 
+-- Returns the members, and how many bytes the transaction may still read.
+local function some_members(key, low, stop, limit, room)
+  local found, n, step = {}, 0, MOST_UNSEEN
+  while n < limit and room > 0 do
+    step = math.min(step, limit - n)
+    local members = call('ZRANGEBYLEX', key, low, stop, 'LIMIT', '0', step)
+    for index = 1, #members do
+      if room <= 0 then break end
+      n, room = n + 1, room - #members[index]
+      found[n] = members[index]
+    end
+    if #members < step or n == limit or room <= 0 then break end
+    low, step = '(' .. found[n], math.min(math.ceil(room / #found[n]), MOST_UNSEEN)
+  end
+  return found, room
+end
+
 -- Redis checks its memory limit only at a script's first write, and lets removals through. A transaction that begins
 -- by removing may run on a full server, since that is how room is made, but must not open the door for the others.
 local probed, full
@@ -38,7 +57,7 @@ local function admit(code, key)
 end
 
 local function run(at, stop)
-  local reads, writing = {}, false
+  local reads, writing, room = {}, false, READ_BYTES
   while at < stop do
     local code, key, number, a, b
     code, key, number, a, b, at = take('>BI4i8I4c0I4c0', blob, at)
@@ -55,6 +74,8 @@ local function run(at, stop)
       if (call('GET', key) or '') ~= a then return false end
     elseif code == MEMBERS then
       reads[#reads + 1] = call('ZRANGEBYLEX', key, '[' .. a, high(b), 'LIMIT', '0', number)
+    elseif code == SOME_MEMBERS then
+      reads[#reads + 1], room = some_members(key, '[' .. a, high(b), number, room)
     elseif code == GET then
       reads[#reads + 1] = call('GET', key)
     elseif code == REMOVE then

@@ -39,9 +39,16 @@ class Members:
             return row[0]
         return bound
 
-    def read(self, set_id: int, low: bytes, high: bytes, limit: int) -> list[bytes]:
+    def read(self, set_id: int, low: bytes, high: bytes, limit: int, room: float) -> list[bytes]:
         rows = self._db.execute(f"{_ROWS} {_IN_RANGE} ORDER BY head LIMIT ?", (set_id, low, high, limit))
-        return [row[0] if row[1] is None else self._whole(row) for row in rows.fetchall()]
+        found = []
+        for row in rows.fetchall():
+            member = row[0] if row[1] is None else self._whole(row)
+            found.append(member)
+            room -= len(member)
+            if room <= 0:
+                break
+        return found
 
     def count(self, set_id: int, low: bytes, high: bytes, limit: int = -1) -> int:
         query = f"SELECT count(*) FROM (SELECT 1 FROM members {_IN_RANGE} LIMIT ?)"

@@ -8,6 +8,7 @@ import asyncio
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import cast
 
 from denband.store.sqlite.members import END, HEAD_BYTES, Members
@@ -38,12 +39,13 @@ class Sets:
         self._members = Members(db)
         self._seen: dict[bytes, _Set] = {}
 
-    def members(self, key: bytes, low: bytes, high: bytes, limit: int) -> list[bytes]:
+    def members(self, key: bytes, low: bytes, high: bytes, limit: int, room: float = inf) -> list[bytes]:
+        """It stops once it has read `room` bytes."""
         found = self._find(key)
-        if not found.size:
+        if not found.size or room <= 0:
             return []
         low, high = self._heads(found, low, high)
-        return self._members.read(found.id, low, high, limit)
+        return self._members.read(found.id, low, high, limit, room)
 
     def count(self, key: bytes, low: bytes, high: bytes, limit: int) -> int:
         found = self._find(key)

@@ -104,6 +104,7 @@ class SQLiteStore:
     ) -> Outcome | StoreFullError:
         """As on Redis, a transaction whose first write is a removal runs whole on a full store."""
         reads: list[Any] = []
+        room = op.READ_BYTES
         for code, key, first, second, number in operations:
             if code >= op.FIRST_REMOVAL:
                 may_grow = True
@@ -120,6 +121,9 @@ class SQLiteStore:
                         return None
                 case op.MEMBERS:
                     reads.append(sets.members(key, first, second, number))
+                case op.SOME_MEMBERS:
+                    reads.append(sets.members(key, first, second, number, room))
+                    room -= sum(map(len, reads[-1]))
                 case op.GET:
                     reads.append(values.get(key))
                 case op.COUNT:

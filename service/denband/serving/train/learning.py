@@ -1,0 +1,65 @@
+"""A log entry's observations, and learning them in steps of bounded cost."""
+
+from collections.abc import Generator
+
+import numpy as np
+
+from denband.features.cost import Size, learning_cost
+from denband.features.stored import StoredFeatures
+from denband.models.model import Model, Observation
+from denband.policies.policy import Floats
+from denband.serving.pacing import JSON_BYTE_COST, MOST_INLINE_COST
+from denband.serving.state.log import Outcomes, Settled
+
+# Each step reads its context anew, so a step of costly observations has this many to share that among.
+FEWEST_IN_STEP = 8
+
+# Features this short cost so little that an estimate would be a good part of learning them.
+_SHORT_BYTES = 200
+_SHORT_COST = 50.0
+
+
+def observations(entry: Outcomes) -> list[Observation]:
+    return [observation for settled in entry.settled for observation in _observations(settled)]
+
+
+def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floats]:
+    """Learns as `model.learn(observations(entry))` does, and returns the same."""
+    predictions = []
+    step: list[Observation] = []
+    total = 0.0
+    for settled in entry.settled:
+        decision = settled.decision
+        context = None if _is_short(decision.context) else Size.of_stored(decision.context)
+        # Long text is few features, but takes time to read.
+        reading = decision.piece_bytes * JSON_BYTE_COST / FEWEST_IN_STEP
+        for observation in _observations(settled):
+            cost = reading + _cost(observation, context)
+            if total + cost > MOST_INLINE_COST and total >= FEWEST_IN_STEP * cost:
+                yield total
+                predictions.append(model.learn(step))
+                step, total = [], 0.0
+            step.append(observation)
+            total += cost
+    yield total
+    last = model.learn(step)
+    return np.concatenate([*predictions, last]) if predictions else last
+
+
+def _observations(settled: Settled) -> list[Observation]:
+    decision, observed = settled.decision, []
+    for slot, reward in enumerate(settled.rewards):
+        if reward is not None:
+            observed.append(Observation(decision.arms[slot], decision.features[slot], decision.context, slot, reward))
+    return observed
+
+
+def _cost(observation: Observation, context: Size | None) -> float:
+    """`context` is None if it is short."""
+    if context is not None:
+        return learning_cost(Size.of_stored(observation.features), context)
+    return _SHORT_COST if _is_short(observation.features) else observation.cost
+
+
+def _is_short(stored: StoredFeatures) -> bool:
+    return stored is None or (len(stored) <= _SHORT_BYTES and type(stored) is not dict)
