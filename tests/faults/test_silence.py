@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from loadtest.servers.processes import RedisServer, Replica, eventually
+from denband.serving import heartbeat
+from denband.serving.state import outages
+from loadtest.servers.processes import RedisServer, Replica, eventually, eventually_async
 from tests.support.shop import Shop
 
 WINDOW = 1.0
@@ -89,3 +91,15 @@ def test_pages_that_a_paused_worker_answers_too_late_teach_no_zero(servers, plac
                     Shop(impatient, placement).ask()
         eventually(lambda: shop.group()["decisions"] > 1)
         assert shop.settled()["mean_reward"] == 1
+
+
+async def test_a_beat_from_a_clock_that_ran_ahead_does_not_put_off_all_others(store, monkeypatch):
+    monkeypatch.setattr(heartbeat, "LONGEST_GAP_SECONDS", 0.05)
+    await outages.declare(store, since=time.time() + 3_600)
+    beating = heartbeat.Heartbeat(store)
+
+    async def is_back():
+        await beating.beat()
+        return (await outages.read(store)).last_beat <= time.time()
+
+    await eventually_async(is_back, 5)

@@ -51,7 +51,7 @@ async def test_an_id_is_late_after_its_window_and_then_free(store, later):
     with pytest.raises(WindowClosedError):
         await worker.reward("mine", 1)
     await later(worker, AFTERLIFE_SECONDS)
-    assert [keys async for keys in store.scan(layout.OWN_ID_PATTERN)] == []
+    assert not any([keys async for keys in store.scan(layout.OWN_ID_PATTERN)])
     assert sum([(await store.read(op.count(key)))[0] for key in layout.OWN_ID_EXPIRIES]) == 0
     assert await worker.reward("mine", 1) == "held"
 

@@ -13,29 +13,34 @@ from denband.serving.train.silences import fill_silences
 from denband.serving.windows import Window
 
 
+def gap(start, end):
+    """An outage in which no feedback at all was taken."""
+    return Outage(start, end, end - start)
+
+
 def test_only_a_window_that_met_an_outage_stays_open_after_it():
-    window = Window(3, [Outage(100, 104)])
+    window = Window(3, [gap(100, 104)])
     assert [window.deadline(made) for made in (96, 98, 102, 104.5)] == [99, 109, 109, 107.5]
     assert [window.interrupted(made) for made in (96, 98, 102, 104.5)] == [False, True, True, False]
 
 
 def test_no_window_ends_during_an_outage():
-    window = Window(3, [Outage(100, math.inf)])
+    window = Window(3, [gap(100, math.inf)])
     assert [window.deadline(made) for made in (96, 98, 500)] == [99, math.inf, math.inf]
 
 
 def test_a_restart_casts_no_doubt_on_most_of_a_long_window():
-    day, restart = 86_400, Outage(50_000, 50_003)
+    day, restart = 86_400, gap(50_000, 50_003)
     window = Window(day, [restart])
     assert window.deadline(40_000) == 40_000 + day
     assert [window.interrupted(restart.start - age) for age in (1, 50, 70, 10_000)] == [True, True, False, False]
 
 
 def test_outages_that_leave_no_time_to_retry_are_one_and_their_number_is_bounded():
-    assert ending_with([Outage(1, 2), Outage(20, 22)], Outage(24, 30)) == [Outage(1, 2), Outage(20, 30)]
-    assert ending_with([Outage(1, 2), Outage(20, 22)], Outage(0, 30)) == [Outage(0, 30)]
-    many = [Outage(10 * number, 10 * number + 1) for number in range(MOST_OUTAGES)]
-    assert ending_with(many, Outage(9_000, 9_001)) == [*many[1:], Outage(9_000, 9_001)]
+    assert ending_with([gap(1, 2), gap(20, 22)], gap(24, 30)) == [gap(1, 2), Outage(20, 30, 6)]
+    assert ending_with([gap(1, 2), gap(20, 22)], gap(0, 30)) == [gap(0, 30)]
+    many = [gap(10 * number, 10 * number + 1) for number in range(MOST_OUTAGES)]
+    assert ending_with(many, gap(9_000, 9_001)) == [*many[1:], gap(9_000, 9_001)]
 
 
 @settings(derandomize=True, max_examples=200)
@@ -43,29 +48,56 @@ def test_outages_that_leave_no_time_to_retry_are_one_and_their_number_is_bounded
 def test_no_decision_before_the_oldest_open_one_is_still_open(moments, seconds, made, now):
     outages, moments = [], sorted(moments)
     for start, end in zip(moments[::2], moments[1::2], strict=False):
-        outages = ending_with(outages, Outage(start, end))
+        outages = ending_with(outages, gap(start, end))
     window = Window(seconds, outages)
     assert window.deadline(made) >= made + seconds
     if made < window.oldest_open(now):
         assert window.deadline(made) <= now
 
 
+def test_an_outage_in_the_time_for_retries_holds_the_window_too():
+    assert Window(60, [gap(50, 70), gap(80, math.inf)]).deadline(0) == math.inf
+    assert Window(60, [gap(50, 70), gap(80, 200)]).deadline(0) == 260
+
+
+def test_failures_that_keep_coming_hold_a_window_only_for_a_while():
+    outages = []
+    for second in range(100, 1_000, 4):
+        outages = ending_with(outages, gap(second, second + 0.5))
+    window = Window(1, outages)
+    assert 210 < window.deadline(200) < 240
+    assert window.oldest_open(900) > 860
+
+
+def learned(progress, window, times, chance, rng):
+    clicks = {made: 1.0 if rng.random() < chance else None for made in times}
+    rewards = [fill_silences(progress, [click], made, window, 0.0)[0] for made, click in clicks.items()]
+    assert rewards.count(1) == list(clicks.values()).count(1)
+    return [reward for reward in rewards if reward is not None]
+
+
 @pytest.mark.parametrize("rate", [0.03, 0.3])
 @pytest.mark.parametrize("arriving", [1, 0.5, 0.1])
 def test_the_click_rate_that_is_learned_does_not_depend_on_how_many_clicks_an_outage_lost(rate, arriving):
-    rng, progress = Random(0), Progress(b"")
-
-    def learned(chance, interrupted):
-        clicks = [1.0 if rng.random() < chance else None for _ in range(int(3_000 / rate))]
-        rewards = [fill_silences(progress, [click], 0.0, interrupted=interrupted)[0] for click in clicks]
-        assert rewards.count(1) == clicks.count(1)
-        return [reward for reward in rewards if reward is not None]
-
-    assert len(learned(rate, interrupted=False)) == int(3_000 / rate)
-    during = learned(rate * arriving, interrupted=True)
+    rng, progress, count = Random(0), Progress(b""), int(3_000 / rate)
+    window = Window(0.5, [gap(count, 2 * count)])
+    assert len(learned(progress, window, range(count), rate, rng)) == count
+    during = learned(progress, window, range(count, 2 * count), rate * arriving, rng)
     assert sum(during) / len(during) == pytest.approx(rate, rel=0.12)
 
 
+def test_an_outage_in_a_groups_first_window_does_not_teach_that_everything_is_clicked():
+    window = Window(600, [gap(600, 900)])
+    rewards = learned(Progress(b""), window, [step / 5 for step in range(1, 3_000)], 0.1, Random(0))
+    assert sum(rewards) / len(rewards) == pytest.approx(0.1, rel=0.2)
+
+
+def test_many_short_outages_do_not_raise_a_thin_groups_rate():
+    window = Window(600, [gap(120 * number, 120 * number + 3) for number in range(1, 5_000)])
+    rewards = learned(Progress(b""), window, range(7, 600_000, 20), 0.05, Random(0))
+    assert sum(rewards) / len(rewards) == pytest.approx(0.05, rel=0.2)
+
+
 def test_an_outage_through_which_no_click_came_teaches_nothing():
-    progress = Progress(b"", rewarded_slots=10, silent_slots=90)
-    assert [fill_silences(progress, [None], 0.0, interrupted=True) for _ in range(3)] == [[None]] * 3
+    progress = Progress(b"", rewarded_slots=100, silent_slots=900)
+    assert learned(progress, Window(3, [gap(10, 20)]), range(8, 20), 0, Random(0)) == []

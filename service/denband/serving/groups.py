@@ -95,6 +95,9 @@ class Groups:
     async def _open(
         self, keys: GroupKeys, placement: str, group: str, list_length: int | None, urgent: bool
     ) -> ServingCopy:
+        if not self._placements.synced:
+            # A decision must not be recorded under a salt and settings that are not the store's.
+            await self._placements.sync(urgent=urgent)
         while True:
             copy = await self._refresh(keys, urgent) or await self._create(keys, placement, group, list_length, urgent)
             if copy is None:

@@ -36,6 +36,7 @@ class Heartbeat:
         # By the monotonic clock.
         self._last_turn = math.inf
         self._backlog_until = 0.0
+        self._last_change = time.monotonic()
         # Why the last beat failed, if it did.
         self.trouble: UnavailableError | None = None
 
@@ -47,7 +48,9 @@ class Heartbeat:
             start = 0.0
         if start is None:
             return Window(seconds, self._uptime.outages)
-        return Window(seconds, outages.ending_with(self._uptime.outages, Outage(start, math.inf)))
+        # A full store may have no other way to empty than for its windows to end, so it holds them only for a while.
+        gap = 0.0 if isinstance(self.trouble, StoreFullError) else math.inf
+        return Window(seconds, outages.ending_with(self._uptime.outages, Outage(start, math.inf, gap)))
 
     def note_failure(self) -> None:
         """Feedback has been turned away."""
@@ -75,15 +78,21 @@ class Heartbeat:
         self.trouble = None
 
     async def _beat(self) -> None:
-        self._uptime = known = await outages.read(self._store)
+        known = await outages.read(self._store)
+        if known.stored_beat != self._uptime.stored_beat:
+            self._last_change = time.monotonic()
+        self._uptime = known
         if self._store.full:
             raise StoreFullError("the store is full: give it more room, or lower retention_megabytes")
-        if self._failed or time.time() - (known.last_beat or 0) >= BEAT_SECONDS:
+        # A beat in the future is from a clock that runs ahead or was set back, and must not put off all others.
+        stands_still = time.monotonic() - self._last_change > LONGEST_GAP_SECONDS
+        if self._failed or stands_still or time.time() - (known.last_beat or 0) >= BEAT_SECONDS:
             await outages.probe(self._store)
             recorded = await outages.beat(self._store, known, self._outage_start())
             if recorded is None:
+                # Another worker was first. The next turn judges by its beat.
                 return
-            self._uptime, self._failed = recorded, False
+            self._uptime, self._failed, self._last_change = recorded, False, time.monotonic()
         self._longest_gap = LONGEST_GAP_SECONDS
 
     def _outage_start(self) -> float | None:
@@ -92,5 +101,5 @@ class Heartbeat:
         if last_beat is None:
             return None
         if self._failed:
-            return last_beat if self._beat_before_failure is None else min(last_beat, self._beat_before_failure)
+            return min(last_beat, self._beat_before_failure or last_beat, time.time())
         return last_beat if time.time() - last_beat > self._longest_gap else None

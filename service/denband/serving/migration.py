@@ -11,6 +11,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import compress
 
 from msgspec import structs
 
@@ -19,6 +20,7 @@ from denband.serving.state import groups, outages, own_ids, summaries, waiting
 from denband.serving.state.groups import PROGRESS
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.placements import Placement, Registry, put_registry, read_registry, require_stamp
+from denband.serving.state.summaries import Summary
 from denband.serving.train.ensemble import Ensemble
 from denband.store import codec
 from denband.store.interface import Store
@@ -26,23 +28,25 @@ from denband.store.interface import Store
 # A group's values by key, as they are stored.
 Values = dict[bytes, bytes]
 
+PUBLISHING_LAG_SECONDS = 2.0
+
 log = logging.getLogger("denband")
 
 
-def _group_from_1(keys: GroupKeys, values: Values, placement: Placement, summary: bytes) -> Values:
+def _group_from_1(keys: GroupKeys, values: Values, placement: Placement, summary: Summary) -> Values:
     progress = PROGRESS.decode(values[keys.progress])
-    # Version 1 did not keep the keys of answered decisions.
-    progress.answered_from = waiting.first_key_at(time.time())
+    # Version 1 did not keep the keys of answered decisions. The last of them settled about when it last published.
+    progress.answered_from = waiting.first_key_at(min(summary.updated + PUBLISHING_LAG_SECONDS, time.time()))
     changed = {keys.progress: codec.encode(progress)}
     if keys.checkpoint not in values and placement.policy_revision:
         # Its log did not say which policy the group began with.
-        blank = Ensemble.under(placement, summaries.decode(summary).group)
+        blank = Ensemble.under(placement, summary.group)
         changed[keys.checkpoint] = codec.encode(blank.checkpoint())
     return changed
 
 
 # By the version that they start from. Each gives the values to replace, and the group's progress is always one of them.
-_GROUP_STEPS: dict[int, Callable[[GroupKeys, Values, Placement, bytes], Values]] = {1: _group_from_1}
+_GROUP_STEPS: dict[int, Callable[[GroupKeys, Values, Placement, Summary], Values]] = {1: _group_from_1}
 
 
 def migrated_values(keys: GroupKeys, values: Values, registry: Registry, listed: list[bytes]) -> Values:
@@ -53,7 +57,7 @@ def migrated_values(keys: GroupKeys, values: Values, registry: Registry, listed:
         placement = registry.placements.get(keys.placement, Placement(""))
         for start, step in _GROUP_STEPS.items():
             if start >= version and listed:
-                changed |= step(keys, values | changed, placement, listed[0])
+                changed |= step(keys, values | changed, placement, summaries.decode(listed[0]))
     return changed
 
 
@@ -67,12 +71,15 @@ async def migrate(store: Store) -> None:
         # Once the registry is written in the present format, an older denband refuses to start.
         if await store.run([require_stamp(stamp), *put_registry(registry, stamp)], durable=True) is None:
             continue
+        last_decision = 0.0
         async for chunk in summaries.groups(store):
             await asyncio.gather(*(_migrate_group(store, keys, registry) for keys in chunk))
+            last_decision = await _last_decision_time(store, chunk, last_decision)
         async for keys in own_ids.all_keys(store):
             await asyncio.gather(*(_migrate_own_id(store, key) for key in keys))
-        # The older version was stopped for the upgrade, and did not record when.
-        await outages.forget_last_beat(store)
+        if last_decision:
+            # The older version was stopped for the upgrade, and was last known to run then.
+            await outages.declare(store, since=last_decision)
         await outages.probe(store)
         migrated = structs.replace(registry, migrated_to=codec.FORMAT_VERSION)
         await store.run([require_stamp(stamp), *put_registry(migrated)], durable=True)
@@ -91,6 +98,27 @@ async def _migrate_group(store: Store, keys: GroupKeys, registry: Registry) -> N
                 is not None
             ):
                 return
+
+
+async def _last_decision_time(store: Store, of_groups: list[GroupKeys], at_least: float) -> float:
+    """When the newest of these groups' waiting decisions was made, within a tenth of a second and never later."""
+
+    async def has_any_since(keys: GroupKeys, moment: float) -> bool:
+        with suppress(UnreadableStateError):
+            return await store.read(waiting.count_decisions(keys, waiting.first_key_at(moment), limit=1)) != [0]
+        return False
+
+    # A set cannot be read from its end, so the time is found by bisection.
+    low, high = at_least, time.time()
+    middle = low
+    while high - low > 0.1:
+        found = await asyncio.gather(*(has_any_since(keys, middle) for keys in of_groups))
+        if any(found):
+            low, of_groups = middle, list(compress(of_groups, found))
+        else:
+            high = middle
+        middle = (low + high) / 2
+    return low
 
 
 async def _migrate_own_id(store: Store, key: bytes) -> None:

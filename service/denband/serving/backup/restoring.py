@@ -3,10 +3,9 @@
 import asyncio
 import os
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from msgspec import structs
 
@@ -30,14 +29,13 @@ _ARRIVING = Header(b"", None, damage="it is being restored")
 
 
 async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
-    # Reading to the end checks the whole file.
-    end = cast("archive.End", deque(archive.read(file), maxlen=1)[0])
+    end, last_decision = _survey(file)
     present = await _placements_present(store, replace)
     if present and not replace:
         cause = f"is needed, because the store already has {len(present):,} placement(s). It deletes all that they hold"
         raise InvalidInputError("--replace", cause)
 
-    async with _holding_windows_open(store):
+    async with _holding_windows_open(store, last_decision or time.time()):
         await _restore_placements(store, present, end.registry, archive.read(file))
         # From here on every worker signs with the restored salt, and creates groups under the restored settings.
         await asyncio.sleep(PROPAGATION_SECONDS)
@@ -54,6 +52,19 @@ async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
     return end.contents
 
 
+def _survey(file: BinaryIO) -> tuple[archive.End, float]:
+    """Check the whole file. Returns its last record, and when its newest waiting decision was made."""
+    waiting_key, last_decision = b"", 0.0
+    for record in archive.read(file):
+        match record:
+            case archive.GroupStart(group):
+                waiting_key = group_keys(group).decisions
+            case archive.GroupMembers(key, members) if key == waiting_key and members:
+                last_decision = max(last_decision, waiting.key_time(members[-1]))
+    assert isinstance(record, archive.End)
+    return record, last_decision
+
+
 async def _placements_present(store: Store, replace: bool) -> list[bytes]:
     try:
         _, registry = await read_registry(store)
@@ -65,22 +76,22 @@ async def _placements_present(store: Store, replace: bool) -> list[bytes]:
 
 
 @asynccontextmanager
-async def _holding_windows_open(store: Store) -> AsyncIterator[None]:
+async def _holding_windows_open(store: Store, since: float) -> AsyncIterator[None]:
     """The decisions in a backup could take no feedback from when it was made until the restore has ended."""
 
     async def keep_holding() -> None:
         while True:
             await asyncio.sleep(outages.LEAST_SECONDS_APART / 5)
-            await outages.forget_last_beat(store)
+            await outages.declare(store, since)
 
-    await outages.forget_last_beat(store)
+    await outages.declare(store, since)
     holding = asyncio.create_task(keep_holding())
     try:
         yield
     finally:
         holding.cancel()
         await asyncio.gather(holding, return_exceptions=True)
-    await outages.forget_last_beat(store)
+    await outages.declare(store, since)
 
 
 async def _restore_placements(

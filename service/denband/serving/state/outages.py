@@ -20,6 +20,8 @@ PROBE_LIFETIME_SECONDS = 60
 class Outage(Struct, array_like=True, frozen=True):
     start: float
     end: float
+    # The longest time within it in which no feedback at all was taken. In the rest, some got through.
+    longest_gap: float
 
 
 class Uptime(Struct, frozen=True):
@@ -56,17 +58,18 @@ async def beat(store: Store, known: Uptime, outage_since: float | None) -> Uptim
     stored_beat = codec.encode(now)
     transaction = [op.require_value(HEARTBEAT, known.stored_beat), op.put(HEARTBEAT, stored_beat)]
     if outage_since is not None:
-        outages = ending_with(outages, Outage(outage_since, now))
+        outages = ending_with(outages, Outage(outage_since, now, max(now - (known.last_beat or 0), 0)))
         transaction.append(op.put(OUTAGES, codec.encode(outages)))
     return None if await store.run(transaction) is None else Uptime(now, outages, stored_beat)
 
 
-async def forget_last_beat(store: Store) -> None:
-    """Make the next beat record an outage that every waiting decision has met, for when its start is unknown."""
-    await store.run([op.put(HEARTBEAT, codec.encode(0.0))])
+async def declare(store: Store, since: float) -> None:
+    """Declare an outage, by setting the last beat back. The next beat records and ends it."""
+    await store.run([op.put(HEARTBEAT, codec.encode(since))])
 
 
 def ending_with(outages: list[Outage], last: Outage) -> list[Outage]:
     earlier = [outage for outage in outages if outage.end + LEAST_SECONDS_APART < last.start]
-    start = min(outage.start for outage in [*outages[len(earlier) :], last])
-    return [*earlier, Outage(start, last.end)][-MOST_OUTAGES:]
+    parts = [*outages[len(earlier) :], last]
+    merged = Outage(min(part.start for part in parts), last.end, max(part.longest_gap for part in parts))
+    return [*earlier, merged][-MOST_OUTAGES:]

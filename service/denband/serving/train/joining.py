@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from math import ceil, inf
+from math import ceil
 
 from denband.errors import NotFoundError, UnavailableError
 from denband.serving.pacing import chunks
@@ -23,7 +23,7 @@ MOST_FEEDBACK = 2 * LARGEST_CHUNK
 MOST_TRIES = 50
 # Counting a range costs SQLite as much as it counts.
 MOST_COUNTED = 2 * LARGEST_CHUNK
-# While an outage holds a window open, its end is unknown.
+# While an outage goes on, it is unknown when the windows that it holds open will end.
 OUTAGE_RETRY_SECONDS = 1.0
 
 
@@ -223,8 +223,10 @@ class Join:
             read_ahead.decisions = LARGEST_CHUNK
             if last_size < LARGEST_CHUNK:
                 return 0
-        deadline = self._window.deadline(key_time(oldest.key))
-        return self._now + OUTAGE_RETRY_SECONDS if deadline == inf else deadline
+        made = key_time(oldest.key)
+        if self._window.in_outage:
+            return max(made + self._window.seconds, self._now + OUTAGE_RETRY_SECONDS)
+        return self._window.deadline(made)
 
     async def _hides_answered_decisions(self, last: Waiting) -> bool:
         """Whether stragglers filled the chunk, while the caller reports the outcomes of the decisions behind them."""

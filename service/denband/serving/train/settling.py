@@ -198,8 +198,7 @@ def _outcomes(progress: Progress, done: list[Waiting], rule: Rule) -> list[Settl
     for waiting in done:
         if waiting.unseen:
             continue
-        interrupted = rule.window.interrupted(key_time(waiting.key))
-        rewards = fill_silences(progress, waiting.rewards, rule.missing_reward, interrupted=interrupted)
+        rewards = fill_silences(progress, waiting.rewards, key_time(waiting.key), rule.window, rule.missing_reward)
         progress.answered += waiting.answered
         if rewards.count(None) < len(rewards):
             settled.append(Settled(waiting.key, waiting.decision, rewards))
