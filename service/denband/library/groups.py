@@ -4,6 +4,7 @@ import time
 from collections import deque
 from itertools import islice
 
+import numpy as np
 from msgspec import Struct
 
 from denband.features.stored import stored_size
@@ -14,9 +15,11 @@ from denband.serving.admin.views import GroupView, group_view
 from denband.serving.state.log import Outcomes, Settled
 from denband.serving.state.placements import Placement, Settings
 from denband.serving.train.ensemble import Ensemble, switch_to
-from denband.serving.train.learning import observations
+from denband.serving.train.learning import observations_of
 from denband.serving.train.switching import MOST_SHELVED
 
+# Counting outcomes one by one would cost half as much as learning them.
+SUMMARISED_AT_ONCE = 32
 _OBSERVATION_BYTES = 250
 
 
@@ -41,6 +44,10 @@ class Group:
         self._log: deque[Observation] = deque()
         self._log_bytes = 0
         self._shelf: list[_Shelved] = []
+        # What the model has learned and the ensemble has not yet counted, and how many changes it had found before.
+        self._unsummarised: list[Settled] = []
+        self._predictions: list[float] = []
+        self._changes_before = 0
 
     @property
     def placement(self) -> str:
@@ -51,15 +58,19 @@ class Group:
         return self._ensemble.model
 
     def view(self) -> GroupView:
+        self._summarise()
         ensemble = self._ensemble
         return group_view(ensemble.summary, ensemble.changes, decisions=self.decisions, dropped=self._dropped)
 
     def learn(self, settled: Settled, settings: Settings) -> None:
-        entry = Outcomes(time.time(), [settled])
-        self._ensemble.apply(entry)
-        for observation in observations(entry):
-            self._log.append(observation)
-            self._log_bytes += _size(observation)
+        """`settled` has the reward of one slot."""
+        (observation,) = observations_of(settled)
+        self._predictions.append(self.model.learn([observation]).item())
+        self._unsummarised.append(settled)
+        if len(self._unsummarised) == SUMMARISED_AT_ONCE or self.model.changes != self._changes_before:
+            self._summarise()
+        self._log.append(observation)
+        self._log_bytes += _size(observation)
         while self._log_bytes > settings.retention_megabytes * 2**20:
             self._log_bytes -= _size(self._log.popleft())
 
@@ -70,6 +81,7 @@ class Group:
 
     def switch(self, placement: Placement) -> None:
         """Go on with the placement's new policy. Its model, new or off the shelf, learns what it has missed."""
+        self._summarise()
         settings, ensemble = placement.settings, self._ensemble
         successor = next((shelved for shelved in self._shelf if shelved.runs(settings)), None)
         if successor is None:
@@ -80,7 +92,14 @@ class Group:
         others = [shelved for shelved in self._shelf if shelved is not successor]
         outgoing = _Shelved(ensemble.model, ensemble.parameters, ensemble.summary.learned)
         self._shelf = [*others, outgoing][-MOST_SHELVED:]
-        ensemble.apply(switch_to(placement, successor.model))
+        ensemble.switch(switch_to(placement, successor.model))
+        self._changes_before = self.model.changes
+
+    def _summarise(self) -> None:
+        if self._unsummarised:
+            entry = Outcomes(time.time(), self._unsummarised)
+            self._ensemble.summarise(entry, np.array(self._predictions), self._changes_before)
+            self._unsummarised, self._predictions, self._changes_before = [], [], self.model.changes
 
 
 def _size(observation: Observation) -> int:

@@ -12,13 +12,13 @@ from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Parameters
 from denband.policies.registry import DEFAULT_POLICY
 from denband.serving import timeline
 from denband.serving.pacing import Steps
-from denband.serving.state.log import Entry, Outcomes, PolicySwitch, Record
+from denband.serving.state.log import Outcomes, PolicySwitch, Record
 from denband.serving.state.placements import Placement
 from denband.serving.state.published import ChangeRecord, Checkpoint
 from denband.serving.state.summaries import Summary
 from denband.serving.state.waiting import key_time
 from denband.serving.timeline import Span
-from denband.serving.train.learning import learning_steps, observations
+from denband.serving.train.learning import learning_steps
 from denband.store import codec
 
 CONCENTRATION_IMPRESSIONS = 200
@@ -50,7 +50,7 @@ class Ensemble:
         """A blank ensemble with the placement's present policy, for a log that does not say which it began with."""
         ensemble = cls.blank(placement.name, group)
         for entry in first_entries(placement):
-            ensemble.apply(entry)
+            ensemble.switch(entry)
         return ensemble
 
     @classmethod
@@ -88,26 +88,18 @@ class Ensemble:
         if isinstance(entry, Outcomes):
             changes_before = self.model.changes
             predictions = yield from learning_steps(self.model, entry)
-            self._summarise(entry, predictions, changes_before)
+            self.summarise(entry, predictions, changes_before)
         else:
-            self._switch(entry)
+            self.switch(entry)
         self.offset, self.last_record = record.end, record.id
 
-    def apply(self, entry: Entry) -> None:
-        """Apply an entry at once, outside any stored log. An ensemble changes only through entries."""
-        if isinstance(entry, Outcomes):
-            changes_before = self.model.changes
-            self._summarise(entry, self.model.learn(observations(entry)), changes_before)
-        else:
-            self._switch(entry)
-
-    def _switch(self, entry: PolicySwitch) -> None:
+    def switch(self, entry: PolicySwitch) -> None:
         with codec.rebuilding():
             self.model = model_from_state(entry.model)
         self.parameters, self.policy_revision = entry.parameters, entry.revision
         self.summary.policy, self.summary.experts = self.model.name, self.model.experts()
 
-    def _summarise(self, entry: Outcomes, predictions: Floats, changes_before: int) -> None:
+    def summarise(self, entry: Outcomes, predictions: Floats, changes_before: int) -> None:
         """Count outcomes that the model has just learned."""
         summary, model = self.summary, self.model
         rewards = [reward for settled in entry.settled for reward in settled.rewards if reward is not None]
@@ -162,7 +154,7 @@ class Ensemble:
         self.summary.last_change_time = now
 
 
-def first_entries(placement: Placement) -> list[Entry]:
+def first_entries(placement: Placement) -> list[PolicySwitch]:
     """What a new group's log begins with."""
     if not placement.policy_revision:
         return []

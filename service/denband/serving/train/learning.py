@@ -20,7 +20,7 @@ _SHORT_COST = 50.0
 
 
 def observations(entry: Outcomes) -> list[Observation]:
-    return [observation for settled in entry.settled for observation in _observations(settled)]
+    return [observation for settled in entry.settled for observation in observations_of(settled)]
 
 
 def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floats]:
@@ -33,7 +33,7 @@ def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floa
         context = None if _is_short(decision.context) else Size.of_stored(decision.context)
         # Long text is few features, but takes time to read.
         reading = decision.piece_bytes * JSON_BYTE_COST / FEWEST_IN_STEP
-        for observation in _observations(settled):
+        for observation in observations_of(settled):
             cost = reading + _cost(observation, context)
             if total + cost > MOST_INLINE_COST and total >= FEWEST_IN_STEP * cost:
                 yield total
@@ -46,7 +46,7 @@ def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floa
     return np.concatenate([*predictions, last]) if predictions else last
 
 
-def _observations(settled: Settled) -> list[Observation]:
+def observations_of(settled: Settled) -> list[Observation]:
     decision, observed = settled.decision, []
     for slot, reward in enumerate(settled.rewards):
         if reward is not None:
