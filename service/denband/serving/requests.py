@@ -67,7 +67,9 @@ class PastDecision(Struct, forbid_unknown_fields=True):
 
 class History(Struct, forbid_unknown_fields=True):
     decisions: Annotated[list[PastDecision], Meta(max_length=limits.BATCH)]
-    batch_id: Annotated[Name, Meta(description="Tells this call from another with the same decisions.")] | None = None
+    batch_id: Annotated[Name, Meta(description="Names a batch, which may come again with more at its end.")] | None = (
+        None
+    )
 
 
 def check_list_length(learned: int | None, offered: int | None) -> None:

@@ -17,8 +17,8 @@ from denband.serving.catalogue import Catalogue
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
 from denband.serving.requests import History, PastDecision
-from denband.serving.state import log, pieces, schedule
-from denband.serving.state.groups import HEADER, PROGRESS
+from denband.serving.state import Transaction, log, pieces, schedule
+from denband.serving.state.groups import HEADER, PROGRESS, Progress
 from denband.serving.state.keys import GroupKeys, keys_named, placement_id
 from denband.serving.state.log import Settled
 from denband.serving.state.placements import Placements
@@ -26,8 +26,9 @@ from denband.serving.state.waiting import Decision
 from denband.store import codec
 from denband.store.interface import Store
 
-# A call that is sent again is matched with the first in parts of this many decisions. Each is one transaction.
+# How many decisions one transaction logs.
 PART_DECISIONS = 32
+DIGEST_BYTES = 12
 # In microseconds.
 SLOT_COST = 20
 
@@ -36,7 +37,7 @@ _sorted_json = json.Encoder(order="sorted").encode
 
 class Imported(Struct, omit_defaults=True):
     stored: Annotated[int, Meta(description="Decisions that had a reward to learn, and were logged.")]
-    repeated: Annotated[int, Meta(description="Decisions that an earlier, equal call had logged.")] = 0
+    repeated: Annotated[int, Meta(description="Decisions that an earlier call had logged.")] = 0
 
 
 class _Past(Struct):
@@ -45,13 +46,16 @@ class _Past(Struct):
     decision: Decision
     rewards: list[float | None]
     stored_bytes: int
+    # A digest of the call up to and including this decision.
+    digest: bytes
 
 
 class _Checked(Struct):
     # The decisions that have a reward to learn.
     by_group: dict[str, list[_Past]]
     list_lengths: dict[str, int]
-    digest: bytes
+    # Calls with the same name are one batch, as far as their decisions agree.
+    name: bytes
 
 
 class Importer:
@@ -77,11 +81,9 @@ class Importer:
             await self._open(placement, group, checked.list_lengths.get(group))
         imported = Imported(stored=0)
         for group, decisions in checked.by_group.items():
-            for number, part in enumerate(pacing.chunks(decisions, PART_DECISIONS)):
-                if await self._append(keys_named(placement, group), part, checked.digest + number.to_bytes(2)):
-                    imported.stored += len(part)
-                else:
-                    imported.repeated += len(part)
+            stored = await self._append(keys_named(placement, group), decisions, checked.name)
+            imported.stored += stored
+            imported.repeated += len(decisions) - stored
         return imported
 
     async def _registered_items(
@@ -96,29 +98,31 @@ class Importer:
         if copy.header.damage:
             raise UnreadableStateError(f"group {group!r} has stopped learning: {copy.header.damage}")
 
-    async def _append(self, keys: GroupKeys, part: Sequence[_Past], digest: bytes) -> bool:
-        """False if the part with this digest was logged before."""
-        settled, written_under = None, None
+    async def _append(self, keys: GroupKeys, decisions: list[_Past], name: bytes) -> int:
+        """Log those of a group's decisions that come after its mark for this call. Returns how many that were."""
+        position_after = {name + past.digest: position for position, past in enumerate(decisions, 1)}
+        stored, prepared_for, settled = 0, None, None
         while True:
-            header, stored, is_imported = await self._store.read(
-                HEADER.get(keys), PROGRESS.get(keys), log.is_imported(keys, digest)
+            header, stored_progress, marks = await self._store.read(
+                HEADER.get(keys), PROGRESS.get(keys), log.get_imported(keys, name)
             )
-            if header is None or stored is None:
+            if header is None or stored_progress is None:
                 raise UnreadableStateError("a group was forgotten meanwhile, or part of it is missing")
-            if not is_imported and (settled is None or header != written_under):
-                settled, written_under = await self._settled(keys, header, part), header
+            start = max([position_after.get(mark, 0) for mark in marks], default=0)
+            transaction = [HEADER.require(keys, header), PROGRESS.require(keys, stored_progress)]
+            if part := decisions[start : start + PART_DECISIONS]:
+                if prepared_for != (header, start):
+                    settled, prepared_for = await self._settled(keys, header, part), (header, start)
                 if settled is None:
+                    prepared_for = None
                     continue
-            transaction = [HEADER.require(keys, header), PROGRESS.require(keys, stored)]
-            if settled and not is_imported:
-                progress = PROGRESS.decode(stored)
-                progress.decisions += len(settled)
-                progress.answered += len(settled)
-                _, writes = log.append(keys, progress, log.outcomes(time.time(), settled))
-                transaction += (*writes, log.add_imported(keys, digest), schedule.wake(keys))
-            # The earlier call may have failed before its write was durable, so a repeat waits for that too.
+                transaction += _logging(keys, PROGRESS.decode(stored_progress), settled)
+                transaction.append(log.add_imported(keys, name + part[-1].digest))
+            # An earlier call may have failed before its write was durable, so a repeat waits for that too.
             if await self._store.run(transaction, durable=True) is not None:
-                return not is_imported
+                stored += len(part)
+                if start + len(part) == len(decisions):
+                    return stored
 
     async def _settled(self, keys: GroupKeys, header: bytes, part: Sequence[_Past]) -> list[Settled] | None:
         """The decisions as they are logged, once the large ones' pieces are stored. None if the group has changed."""
@@ -135,6 +139,13 @@ class Importer:
         return settled
 
 
+def _logging(keys: GroupKeys, progress: Progress, settled: list[Settled]) -> Transaction:
+    progress.decisions += len(settled)
+    progress.answered += len(settled)
+    _, writes = log.append(keys, progress, log.outcomes(time.time(), settled))
+    return [*writes, schedule.wake(keys)]
+
+
 def _named_ids(decisions: list[PastDecision]) -> list[str]:
     return list({arm for past in decisions for arm in unfeatured_ids(past.candidates)})
 
@@ -142,21 +153,25 @@ def _named_ids(decisions: list[PastDecision]) -> list[str]:
 def _checked(history: History, items: Mapping[str, Item | None] | None) -> _Checked:
     by_group: defaultdict[str, list[_Past]] = defaultdict(list)
     lengths: dict[str, int] = {}
-    call, total = blake2b(_sorted_json(history.batch_id), digest_size=16), 0
+    so_far, total = blake2b(digest_size=DIGEST_BYTES), 0
     for index, past in enumerate(history.decisions):
         try:
             decision = _checked_decision(past, items, lengths)
         except InvalidInputError as error:
             raise InvalidInputError(f"decisions[{index}].{error.field}", error.cause) from None
-        call.update(_sorted_json(past))
+        so_far.update(_sorted_json(past))
         if any(reward is not None for reward in past.rewards):
             size = len(codec.encode(decision))
             total += size
-            by_group[past.group].append(_Past(decision, past.rewards, size))
+            by_group[past.group].append(_Past(decision, past.rewards, size, so_far.digest()))
         if total > limits.HISTORY_BYTES:
             cause = f"take more than {limits.HISTORY_BYTES:,} bytes with their registered items, the limit for one call"
             raise InvalidInputError("decisions", f"{cause}; the first {index:,} would fit")
-    return _Checked(by_group, lengths, call.digest())
+    if history.batch_id is None:
+        return _Checked(by_group, lengths, so_far.digest())
+    # A batch with an id may come again with more at its end, as the last batch of a log that has grown does.
+    beginning = _sorted_json([history.batch_id, history.decisions[:1]])
+    return _Checked(by_group, lengths, blake2b(beginning, digest_size=DIGEST_BYTES).digest())
 
 
 def _checked_decision(past: PastDecision, items: Mapping[str, Item | None] | None, lengths: dict[str, int]) -> Decision:

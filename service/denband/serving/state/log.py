@@ -166,16 +166,13 @@ async def records(store: Store, keys: GroupKeys, start: int, end: int) -> AsyncI
                     yield record
 
 
-# The digests of the past decisions that have been imported into the log, so that none is imported twice.
+# Marks of the past decisions that have been imported into the log, so that none is imported twice. A mark begins with
+# the digest of its call's name.
 
 
-def is_imported(keys: GroupKeys, digest: bytes) -> op.Operation:
-    return op.count(keys.imported, digest, op.after(digest))
+def get_imported(keys: GroupKeys, call: bytes = b"") -> op.Operation:
+    return op.members(keys.imported, call, op.after(call))
 
 
-def add_imported(keys: GroupKeys, digest: bytes) -> op.Operation:
-    return op.add(keys.imported, [digest])
-
-
-def get_imported(keys: GroupKeys) -> op.Operation:
-    return op.members(keys.imported)
+def add_imported(keys: GroupKeys, mark: bytes) -> op.Operation:
+    return op.add(keys.imported, [mark])
