@@ -226,7 +226,7 @@ class ItemChecker:
 
 
 def _members(candidates: list[Candidate]) -> dict[str, bytes]:
-    checked = map(ItemChecker().check, candidates)
+    checked = map(ItemChecker().check, pacing.with_pauses(candidates))
     return {item_id: items.member(item_id, features) for item_id, features, _ in checked}
 
 
@@ -234,7 +234,7 @@ def _decoded(ids: list[str], members: list[list[bytes]]) -> Found:
     """Without the items that the store did not reach, because it had read enough."""
     decoded: Found = {}
     total = 0
-    for item_id, found in zip(ids, members, strict=True):
+    for item_id, found in pacing.with_pauses(zip(ids, members, strict=True)):
         if total >= READ_BYTES:
             break
         decoded[item_id] = Item.of(items.decode(found[0]), "features") if found else None

@@ -23,10 +23,14 @@ MOST_SHORT_COST = 25_000
 JSON_BYTE_COST = 0.03
 RECORD_BYTE_COST = 0.002
 TURN_SECONDS = 0.002
+# A page takes several rounds of the event loop, so a job that gives way stays away for longer than one.
+REST_SECONDS = 0.001
 # The event loop gives up the interpreter at every system call, and by default would wait 5 ms to get it back.
-SWITCH_SECONDS = 0.0001
+SWITCH_SECONDS = 0.00002
 # How many groups, items or rewards go to the store at a time, so that a page's call is not kept behind them.
-AT_ONCE = 64
+AT_ONCE = 16
+_PAUSE_EVERY_SECONDS = 0.001
+_PAUSE_SECONDS = 0.0003
 _SORTED_AT_ONCE = 2_048
 _SORTING_COST = 3
 
@@ -52,17 +56,35 @@ async def run(cost: float, work: Callable[..., T], *arguments: Any, learning: bo
                 await asyncio.sleep(TURN_SECONDS)
 
 
+def with_pauses(items: Iterable[T]) -> Iterator[T]:
+    """For a thread's loop of many short numpy calls.
+
+    Each lets go of the interpreter, too briefly for the event loop to take it, but long enough to restart its wait.
+    """
+    pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            time.sleep(_PAUSE_SECONDS)
+            pause_at = time.monotonic() + _PAUSE_EVERY_SECONDS
+
+
 class Turn:
-    """One job's turn on the event loop, for a job whose many cheap steps add up."""
+    """One job's turn on the event loop, for a job whose many cheap steps add up. Its tasks may share it."""
 
     def __init__(self) -> None:
         self._ends = time.monotonic() + TURN_SECONDS
+        self._rest_ends = 0.0
 
     async def give_way(self) -> None:
         """Let other work run, if the turn is over."""
-        if time.monotonic() > self._ends:
-            await asyncio.sleep(0)
-            self._ends = time.monotonic() + TURN_SECONDS
+        now = time.monotonic()
+        if now > self._ends:
+            self._rest_ends = now + REST_SECONDS
+        if now < self._rest_ends:
+            self._ends = self._rest_ends + TURN_SECONDS
+            await asyncio.sleep(REST_SECONDS)
+            self._ends = max(self._ends, time.monotonic() + REST_SECONDS)
 
     async def learn(self, steps: Steps) -> None:
         """Groups share the learning thread step by step, so none waits for all that another has to learn."""
@@ -84,14 +106,13 @@ class Places:
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]]) -> None:
     """Act on a bounded number at a time. After a failure no more are begun."""
-    pending = list(items)[::-1]
+    pending, turn = list(items)[::-1], Turn()
 
     async def work() -> None:
         try:
             while pending:
                 await action(pending.pop())
-                # An action that awaits nothing would keep the event loop.
-                await asyncio.sleep(0)
+                await turn.give_way()
         finally:
             pending.clear()
 

@@ -127,7 +127,7 @@ class Service:
         if not (self._cadence.begins(self._publisher.published_bytes) or self._behind):
             return False
         began = time.time()
-        self._behind = await self._scheduler.round(self.membership.partitions)
+        self._behind = await self._scheduler.round(self.membership.partitions, self._cadence.rate(self.decider.pages))
         if not self._behind:
             self.learned_through = min([began, *self._scheduler.long_visits.values()])
         return self._behind

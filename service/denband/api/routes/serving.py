@@ -143,7 +143,9 @@ async def _feedback_list(service: Service, items: list[Raw], wait: bool) -> list
                 raise
             except DenbandError as error:
                 attached[index] = _rejected(error)
+            await turn.give_way()
 
+    turn = pacing.Turn()
     await pacing.run(len(items) * _LISTED_REWARD_COST, sort_out)
     await pacing.for_each(by_decision.values(), attach_in_turn)
     in_order = [attached[index] for index in range(len(items))]

@@ -28,10 +28,12 @@ _encoder = json.Encoder()
 
 async def lines(store: Store, salt: bytes, summaries: list[Summary], since: float) -> AsyncIterator[bytes]:
     """JSON Lines, group by group. No more is read than the caller has taken, beyond one read of the store."""
+    turn = pacing.Turn()
     for summary in await pacing.in_order(summaries, attrgetter("placement", "group")):
         if summary.updated >= since:
             async for encoded in _lines_of_group(store, salt, summary, since):
                 yield encoded
+                await turn.give_way()
 
 
 async def _lines_of_group(store: Store, salt: bytes, summary: Summary, since: float) -> AsyncIterator[bytes]:
@@ -41,14 +43,12 @@ async def _lines_of_group(store: Store, salt: bytes, summary: Summary, since: fl
         progress = await PROGRESS.read(store, keys)
         if progress is None:
             return
-        turn = pacing.Turn()
         async for record in log.records(store, keys, 0, progress.log_end):
             entry = record.entry
             if isinstance(entry, Outcomes) and entry.time >= since:
                 cost = (record.end - record.start) * EXPORTED_BYTE_COST
                 for part in await pacing.run(cost, _encoded, salt, summary, entry):
                     yield part
-            await turn.give_way()
     except UnreadableStateError as error:
         names = summary.group, summary.placement
         logging.getLogger("denband").error("An export lacks part of group %r of placement %r: %s", *names, error)
@@ -80,7 +80,7 @@ def _row(summary: Summary, settled: Settled, decision_id: str) -> dict[str, Any]
         "group": summary.group,
         "decision_id": decision_id,
         "mode": decision.mode,
-        "candidates": [_candidate(arm, features) for arm, features in candidates],
+        "candidates": [_candidate(arm, features) for arm, features in pacing.with_pauses(candidates)],
         "context": to_json_values(decision.context),
     }
     if len(decision.arms) == 1:

@@ -23,8 +23,8 @@ from denband.store import codec
 from denband.store.interface import Store
 
 # In microseconds, for each group.
-MERGING_COST = 100
-REPORTING_COST = 1_000
+MERGING_COST = 20
+REPORTING_COST = 300
 
 log = logging.getLogger("denband")
 
@@ -36,21 +36,23 @@ class Inspector:
 
     async def summaries(self, placement: str | None = None) -> list[Summary]:
         """Every group's, or one placement's. A summary that cannot be read is left out."""
-        found = []
+        found, turn = [], pacing.Turn()
         async for members in summaries.members(self._store, placement_id(placement) if placement else b""):
             for member in members:
                 try:
                     found.append(summaries.decode(member))
                 except UnreadableStateError as error:
                     self._log_once(member[:GROUP_ID_BYTES], "summary", error)
+            await turn.give_way()
         return found
 
     async def groups(self, placement: str | None, offset: int, limit: int) -> GroupList:
         """Part of the list of groups, in which those that have learned most come first."""
         listed = await pacing.in_order(await self.summaries(placement), _most_learned_first)
-        views = []
+        views, turn = [], pacing.Turn()
         for chunk in chunks(listed[offset : offset + limit]):
             views += await asyncio.gather(*(self._view(each.placement, each.group) for each in chunk))
+            await turn.give_way()
         return GroupList([view for view in views if view], len(listed))
 
     async def group(self, placement: str, group: str, *, timeline: bool = False) -> GroupView:
@@ -67,12 +69,14 @@ class Inspector:
         """The report on these groups together and, if asked for, on each that has been in shadow."""
         total, now = Tally(), time.time()
         groups: dict[str, Report] = {}
+        turn = pacing.Turn()
         for chunk in chunks([summary for summary in of_groups if summary.in_shadow]):
             found = await asyncio.gather(*(self._tally(keys_named(each.placement, each.group)) for each in chunk))
             tallies = {each.group: tally for each, tally in zip(chunk, found, strict=True) if tally and tally.sums()}
             total = await pacing.run(len(tallies) * MERGING_COST, Tally.merged, [total, *tallies.values()])
             if by_group:
                 groups |= await pacing.run(len(tallies) * REPORTING_COST, _reports, tallies, now)
+            await turn.give_way()
         return PlacementReport(**structs.asdict(report(total, now)), groups=groups)
 
     def _log_once(self, group: bytes, part: str, error: UnreadableStateError) -> None:
@@ -130,4 +134,4 @@ def _most_learned_first(summary: Summary) -> tuple[int, str, str]:
 
 
 def _reports(tallies: dict[str, Tally], now: float) -> dict[str, Report]:
-    return {group: report(tally, now) for group, tally in tallies.items()}
+    return {group: report(tally, now) for group, tally in pacing.with_pauses(tallies.items())}

@@ -1,6 +1,5 @@
 """What an operator changes: settings, and the forgetting or repair of groups and placements."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,7 +8,7 @@ from denband.errors import NotFoundError
 from denband.serving.admin.repairing import Repair, Repaired
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
-from denband.serving.pacing import chunks
+from denband.serving.pacing import for_each
 from denband.serving.state import own_ids, schedule, summaries
 from denband.serving.state.keys import GroupKeys, keys_named, placement_id
 from denband.serving.state.placements import Placement, Placements, Settings
@@ -79,6 +78,5 @@ class Manager:
         count = 0
         async for listed in summaries.groups(self._store, placement_id(placement)):
             count += len(listed)
-            for chunk in chunks(listed):
-                await asyncio.gather(*map(action, chunk))
+            await for_each(listed, action)
         return count

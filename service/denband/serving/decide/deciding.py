@@ -64,11 +64,14 @@ class Decider:
         self._rng = Random()
         self._clock = KeyClock(self._rng)
         self._places = pacing.Places()
+        # How many pages this worker has been asked for.
+        self.pages = 0
         self._warned: TTLCache[str, bool] = TTLCache(MOST_WARNINGS, WARNING_SECONDS)
 
     async def recommend(self, request: Recommend, body_bytes: int = 0) -> Recommendation:
         """Always answers valid input: without the store, from the last known copy and with `recorded` false."""
         decision_ids.check_own_id(request.decision_id)
+        self.pages += 1
         keys = keys_named(request.placement, request.group)
         candidate_cost = CANDIDATE_COST + self._catalogue.item_cost(keys.placement)
         cost = body_bytes * pacing.JSON_BYTE_COST + len(request.candidates) * candidate_cost

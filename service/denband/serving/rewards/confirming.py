@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from denband.answers import Receipt
 from denband.errors import UnavailableError, UnreadableStateError
-from denband.serving.pacing import AT_ONCE, chunks
+from denband.serving.pacing import chunks
 from denband.serving.rewards.rewarding import Attached
 from denband.serving.state import waiting
 from denband.serving.state.keys import GroupKeys, group_keys
@@ -15,6 +15,7 @@ from denband.store.interface import Store
 LEARNED = Receipt("learned")
 # Visits that settle none of the rewards that are waited for.
 MOST_VISITS = 20
+CHECKED_AT_ONCE = 256
 
 
 class Confirmer:
@@ -56,7 +57,7 @@ class Confirmer:
 
     async def _still_waiting(self, keys: GroupKeys, decisions: list[bytes]) -> set[bytes]:
         found = []
-        for chunk in chunks(decisions, 4 * AT_ONCE):
+        for chunk in chunks(decisions, CHECKED_AT_ONCE):
             found += await self._store.read(*(waiting.is_waiting(keys, key) for key in chunk))
         return {key for key, is_waiting in zip(decisions, found, strict=True) if is_waiting}
 

@@ -154,7 +154,7 @@ def _checked(history: History, items: Mapping[str, Item | None] | None) -> _Chec
     by_group: defaultdict[str, list[_Past]] = defaultdict(list)
     lengths: dict[str, int] = {}
     so_far, total = blake2b(digest_size=DIGEST_BYTES), 0
-    for index, past in enumerate(history.decisions):
+    for index, past in enumerate(pacing.with_pauses(history.decisions)):
         try:
             decision = _checked_decision(past, items, lengths)
         except InvalidInputError as error:

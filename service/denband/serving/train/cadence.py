@@ -14,6 +14,14 @@ class Cadence:
     def __init__(self) -> None:
         self._began = self._cpu = 0.0
         self._published = 0
+        self._pages, self._pages_counted = 0, 0.0
+
+    def rate(self, pages: int) -> float:
+        """Pages a second since the last call, given all that this worker has answered."""
+        now = time.monotonic()
+        rate = (pages - self._pages) / max(now - self._pages_counted, ROUND_SECONDS)
+        self._pages, self._pages_counted = pages, now
+        return rate
 
     def begins(self, published: int) -> bool:
         """Whether to begin a round now, given all the bytes of serving copies that this worker has published."""

@@ -131,7 +131,7 @@ class Join:
         later = sorted(key for key in {member[:KEY_BYTES] for member in feedback} if key > after)
         found: list[Waiting] = []
         by_decision, answered_bytes = _by_decision(feedback), 0
-        for chunk in chunks(later):
+        for chunk in chunks(later, SMALLEST_CHUNK):
             if answered_bytes >= READ_BYTES:
                 self._left_some = True
                 break

@@ -1,5 +1,6 @@
 """A log entry's observations, and learning them in steps of bounded cost."""
 
+import time
 from collections.abc import Generator
 
 import numpy as np
@@ -11,7 +12,7 @@ from denband.policies.policy import Floats
 from denband.serving.pacing import JSON_BYTE_COST, MOST_INLINE_COST
 from denband.serving.state.log import Outcomes, Settled
 
-# Each step reads its context anew, so a step of costly observations has this many to share that among.
+# Each step reads its context anew, so a step with a long context has this many observations to share that among.
 FEWEST_IN_STEP = 8
 
 # Features this short cost so little that an estimate would be a good part of learning them.
@@ -28,6 +29,8 @@ def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floa
     predictions = []
     step: list[Observation] = []
     total = 0.0
+    # Estimates see only the features, and a wide model makes even a few of them costly. The last step shows how much.
+    correction = 1.0
     for settled in entry.settled:
         decision = settled.decision
         context = None if _is_short(decision.context) else Size.of_stored(decision.context)
@@ -35,13 +38,15 @@ def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floa
         reading = decision.piece_bytes * JSON_BYTE_COST / FEWEST_IN_STEP
         for observation in observations_of(settled):
             cost = reading + _cost(observation, context)
-            if total + cost > MOST_INLINE_COST and total >= FEWEST_IN_STEP * cost:
-                yield total
+            if correction * (total + cost) > MOST_INLINE_COST and total >= FEWEST_IN_STEP * cost:
+                yield correction * total
+                began = time.thread_time()
                 predictions.append(model.learn(step))
+                correction = max(1e6 * (time.thread_time() - began) / total, 1.0)
                 step, total = [], 0.0
             step.append(observation)
             total += cost
-    yield total
+    yield correction * total
     last = model.learn(step)
     return np.concatenate([*predictions, last]) if predictions else last
 

@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass
+from math import inf
 
 from denband.errors import UnavailableError, UnreadableStateError
+from denband.serving.pacing import Turn
 from denband.serving.state import schedule
 from denband.serving.state.keys import group_keys
 from denband.serving.state.schedule import appointment, group_of
@@ -16,9 +18,11 @@ MOST_DUE = 512
 # A visit that is cut short, even by kill -9, is made again after this long.
 RETRY_SECONDS = 2.0
 DAMAGED_RETRY_SECONDS = 30.0
-# Few visits at once keep requests' latency low; a long list gets more, so that it ends.
-FEWEST_AT_ONCE = 6
+# Few visits at once keep pages' latency low. A long list gets more, as far as it needs them to keep up with the pages.
+FEWEST_AT_ONCE = 3
+PAGES_A_SECOND_FOR_ONE_MORE = 100
 MOST_WAVES = 16
+USUAL_AT_ONCE = 6
 # A visit that takes longer than this goes on outside the rounds, so that other groups do not wait for it.
 LONG_VISIT_SECONDS = 0.25
 # Each has an ensemble in memory.
@@ -33,7 +37,8 @@ class _Visiting:
     """What one of a round's tasks is doing."""
 
     group: bytes = b""
-    since: float = 0.0
+    # When its visit began, if it is making one.
+    since: float = inf
     is_long: bool = False
 
 
@@ -43,6 +48,7 @@ class Scheduler:
         # The appointment that this worker last made for each group, to withdraw it on an earlier visit.
         self._booked: dict[bytes, bytes] = {}
         self._partitions: list[int] = []
+        self._turn = Turn()
         self._tasks: dict[asyncio.Task[None], _Visiting] = {}
         # When the long visits that are under way began, by group.
         self.long_visits: dict[bytes, float] = {}
@@ -52,7 +58,7 @@ class Scheduler:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def round(self, partitions: list[int]) -> bool:
+    async def round(self, partitions: list[int], pages_a_second: float = 0.0) -> bool:
         """Visit every group that is due. True if more is due at once."""
         if partitions != self._partitions:
             # Nothing else would remove the groups that have gone to another worker.
@@ -60,7 +66,9 @@ class Scheduler:
         now = time.time()
         due, failure = await self._read_due(partitions, now)
         retries = await asyncio.gather(*(self._put_off(partition, due[partition], now) for partition in due))
-        next_due = await self._visit_all([group_of(retry) for of_partition in retries for retry in of_partition])
+        groups = [group_of(retry) for of_partition in retries for retry in of_partition]
+        needed = FEWEST_AT_ONCE + int(pages_a_second / PAGES_A_SECOND_FOR_ONE_MORE)
+        next_due = await self._visit_all(groups, min(max(USUAL_AT_ONCE, len(groups) // MOST_WAVES), needed))
         await asyncio.gather(*(self._book(*each, next_due) for each in zip(due, retries, strict=True)))
         if failure:
             raise failure
@@ -83,11 +91,10 @@ class Scheduler:
         await self._store.run(schedule.replace(partition, appointments, retries))
         return retries
 
-    async def _visit_all(self, groups: list[bytes]) -> NextDue:
+    async def _visit_all(self, groups: list[bytes], at_once: int) -> NextDue:
         """A group whose visit is still going on is left out, and so keeps its retry."""
         next_due: NextDue = {}
         queue = deque(group for group in groups if group not in self.long_visits)
-        at_once = max(FEWEST_AT_ONCE, len(queue) // MOST_WAVES)
         active: set[asyncio.Task[None]] = set()
         while queue or active:
             active |= {self._start(queue, next_due) for _ in range(min(len(queue), at_once - len(active)))}
@@ -122,6 +129,8 @@ class Scheduler:
                 continue
             except UnreadableStateError:
                 next_due[group] = time.time() + DAMAGED_RETRY_SECONDS
+            if queue:
+                await self._turn.give_way()
 
     async def _visit(self, group: bytes, visiting: _Visiting) -> float | None:
         """When the group is due again."""
@@ -131,6 +140,7 @@ class Scheduler:
         finally:
             if visiting.is_long:
                 del self.long_visits[group]
+            visiting.since = inf
         if visiting.is_long:
             # Rounds have skipped the group, and left it a retry. News that came meanwhile should not wait for that.
             await self._store.run(schedule.wake_even_if_full(keys))
