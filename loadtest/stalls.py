@@ -9,8 +9,10 @@ import multiprocessing
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from itertools import chain
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import chain, cycle
+from queue import SimpleQueue
 from statistics import median
 from threading import Event
 from typing import NamedTuple
@@ -25,6 +27,8 @@ from loadtest.servers.deployment import deployed
 from loadtest.throughput.probes import schedule
 
 PAGES_A_SECOND = 100
+# Visitors do not wait for each other. On one connection, pages that each took 11 ms would queue without end.
+CONNECTIONS = 8
 TIMEOUT_SECONDS = 600
 CANDIDATES = [{"id": arm, "features": {"brand": f"brand-{arm % 3}", "price": 10 + arm}} for arm in range(10)]
 PAGES = [
@@ -46,19 +50,27 @@ class Pages(NamedTuple):
 
 def time_pages(url: str, begun: Event, ended: Event, least_seconds: float) -> Pages:
     """Every page that fell due before the heavy call ended is sent, however late."""
-    times, recorded = [], []
-    with Connection(url, TIMEOUT_SECONDS) as connection:
-        start, end = time.perf_counter(), float("inf")
+    idle: SimpleQueue[Connection] = SimpleQueue()
+
+    def page(body: bytes, due: float) -> tuple[float, bool]:
+        connection = idle.get()
+        try:
+            recorded = connection.recommend(body)["recorded"]
+        finally:
+            idle.put(connection)
+        return 1_000 * (time.perf_counter() - due), recorded
+
+    with ExitStack() as connections, ThreadPoolExecutor(CONNECTIONS) as senders:
+        for _ in range(CONNECTIONS):
+            idle.put(connections.enter_context(Connection(url, TIMEOUT_SECONDS)))
+        start, sent = time.perf_counter(), []
         begun.set()
-        for due in schedule(PAGES_A_SECOND):
-            if due > end:
+        for body, due in zip(cycle(PAGES), schedule(PAGES_A_SECOND)):
+            sent.append(senders.submit(page, body, due))
+            if due > start + least_seconds and ended.is_set():
                 break
-            recorded.append(connection.recommend(PAGES[len(times) % len(PAGES)])["recorded"])
-            now = time.perf_counter()
-            times.append(1_000 * (now - due))
-            if now < end and now > start + least_seconds and ended.is_set():
-                end = now
-    return Pages(end - start, float(np.percentile(times, 99)), max(times), float(np.mean(recorded)))
+    times, recorded = zip(*(each.result() for each in sent), strict=True)
+    return Pages(due - start, float(np.percentile(times, 99)), max(times), float(np.mean(recorded)))
 
 
 def teach(connection: Connection) -> None:

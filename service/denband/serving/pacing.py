@@ -24,7 +24,7 @@ JSON_BYTE_COST = 0.03
 RECORD_BYTE_COST = 0.002
 TURN_SECONDS = 0.002
 # A page takes several rounds of the event loop, so a job that gives way stays away for longer than one.
-REST_SECONDS = 0.001
+REST_SECONDS = 0.002
 # The event loop gives up the interpreter at every system call, and by default would wait 5 ms to get it back.
 SWITCH_SECONDS = 0.00002
 # How many groups, items or rewards go to the store at a time, so that a page's call is not kept behind them.
@@ -84,7 +84,7 @@ class Turn:
         if now < self._rest_ends:
             self._ends = self._rest_ends + TURN_SECONDS
             await asyncio.sleep(REST_SECONDS)
-            self._ends = max(self._ends, time.monotonic() + REST_SECONDS)
+            self._ends = max(self._ends, time.monotonic() + TURN_SECONDS)
 
     async def learn(self, steps: Steps) -> None:
         """Groups share the learning thread step by step, so none waits for all that another has to learn."""

@@ -12,7 +12,7 @@ from denband.policies.policy import Floats
 from denband.serving.pacing import JSON_BYTE_COST, MOST_INLINE_COST
 from denband.serving.state.log import Outcomes, Settled
 
-# Each step reads its context anew, so a step with a long context has this many observations to share that among.
+# Each step reads its context anew, so a step of costly observations has this many to share that among.
 FEWEST_IN_STEP = 8
 
 # Features this short cost so little that an estimate would be a good part of learning them.
