@@ -7,7 +7,7 @@ from contextlib import suppress
 from random import Random
 
 from cachetools import TTLCache
-from msgspec import structs
+from msgspec import Raw, structs
 
 from denband.answers import Recommendation
 from denband.errors import (
@@ -42,6 +42,7 @@ MOST_WARNINGS = 20
 # In microseconds. A request that is read this quickly is scored quickly too, whatever its context.
 SLIGHT_COST = 150
 CANDIDATE_COST = 1
+LIST_BYTE_COST = 0.006
 EXPLAINED_ARM_COST = 500
 # Explaining an arm also costs this many times as much as scoring it.
 EXPLAINING_TO_SCORING = 20
@@ -74,7 +75,8 @@ class Decider:
         self.pages += 1
         keys = keys_named(request.placement, request.group)
         candidate_cost = CANDIDATE_COST + self._catalogue.item_cost(keys.placement)
-        cost = body_bytes * pacing.JSON_BYTE_COST + len(request.candidates) * candidate_cost
+        byte_cost = LIST_BYTE_COST if _has_plain_lists(request) else pacing.JSON_BYTE_COST
+        cost = body_bytes * byte_cost + len(request.candidates) * candidate_cost
         if cost <= pacing.MOST_INLINE_COST:
             return await self._recommend(request, keys, cost)
         async with self._places.for_cost(cost):
@@ -232,6 +234,12 @@ class Decider:
         finally:
             if explaining.cancel():
                 await asyncio.wait([explaining])
+
+
+def _has_plain_lists(request: Recommend) -> bool:
+    """Judged by the first candidate. Numbers are read several times as fast as names."""
+    features = getattr(request.candidates[0], "features", None)
+    return not request.context and type(features) is Raw and memoryview(features)[0] == ord("[")
 
 
 def _offer(request: Recommend, items: Mapping[str, Item | None] | None, cost: float) -> Awaitable[Offer]:
