@@ -66,6 +66,6 @@ def test_a_batch_that_has_grown_teaches_only_its_new_end(shop):
     past = [CLICK | {"group": f"g{number % 3}", "rewards": [number]} for number in range(250)]
     assert import_history(shop, past[:100], batch_id="log") == {"stored": 100}
     assert import_history(shop, past, batch_id="log") == {"stored": 150, "repeated": 100}
-    assert import_history(shop, past[:100], batch_id="log") == {"stored": 0, "repeated": 100}
+    assert import_history(shop, past[:130], batch_id="log") == {"stored": 0, "repeated": 130}
     groups = [shop.settled(f"g{number}") for number in range(3)]
     assert round(sum(group["learned"] * group["mean_reward"] for group in groups)) == sum(range(250))

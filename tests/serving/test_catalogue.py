@@ -8,6 +8,7 @@ from denband.errors import InvalidInputError
 from denband.features.offer import Candidate
 from denband.serving.state.keys import items_key, placement_id
 from denband.store import operations as op
+from denband.store.chunks import READ_BYTES
 from tests.support.inprocess import KEYS, PLACEMENT, Intercepted, Worker
 from tests.support.watching import Watched
 
@@ -31,7 +32,7 @@ async def test_concurrent_pages_share_small_reads_and_later_ones_need_none(store
         assert all(answer.recorded for answer in answers)
         # An item that a read did not reach is asked for again.
         assert 1_000 <= watched.reads_of(ITEMS) < 2_500
-    assert max(watched.sizes) < 2 * op.READ_BYTES
+    assert max(watched.sizes) < 2 * READ_BYTES
 
 
 async def test_a_slow_read_of_items_is_waited_for(store):
@@ -74,7 +75,7 @@ async def test_an_item_that_changes_while_it_is_read_is_not_kept_stale(store):
 
     worker = Worker(ChangesAfterTheRead(store))
     await register(worker, {"a": {"price": 1}})
-    fetched = [(await worker.catalogue.fetch(KEYS.placement, ["a"], "candidates"))["a"].stored for _ in range(2)]
+    fetched = [(await worker.catalogue.fetch(KEYS.placement, ["a"], "candidates", 2**30))["a"].stored for _ in range(2)]
     assert fetched == ['{"price":1}', '{"price":2}']
 
 
@@ -82,13 +83,13 @@ async def test_a_few_more_items_than_fit_do_not_empty_the_cache_or_evict_other_p
     worker, items = Worker(watched := Watched(store)), embeddings(400)
     await register(worker, items)
     await register(worker, {"other": [1.0]}, "other")
-    await worker.catalogue.fetch(placement_id("other"), ["other"], "candidates")
+    await worker.catalogue.fetch(placement_id("other"), ["other"], "candidates", 2**30)
     monkeypatch.setattr("denband.serving.catalogue.CACHE_BYTES", 370 * 3_550)
 
     async def go_round():
         before = watched.reads_of(ITEMS)
         for start in range(0, 400, 20):
-            await worker.catalogue.fetch(KEYS.placement, list(items)[start : start + 20], "candidates")
+            await worker.catalogue.fetch(KEYS.placement, list(items)[start : start + 20], "candidates", 2**30)
         return watched.reads_of(ITEMS) - before
 
     assert await go_round() == 400
@@ -100,7 +101,7 @@ async def test_large_items_are_read_a_few_at_a_time_and_have_a_limit(store):
     worker = Worker(watched := Watched(store))
     items = {str(arm): {"text": "x" * 400_000} for arm in range(20)}
     await register(worker, items)
-    assert len(await worker.catalogue.fetch(KEYS.placement, list(items), "candidates")) == 20
-    assert max(watched.sizes) < 2 * op.READ_BYTES
+    assert len(await worker.catalogue.fetch(KEYS.placement, list(items), "candidates", 2**30)) == 20
+    assert max(watched.sizes) < 2 * READ_BYTES
     with pytest.raises(InvalidInputError, match=r"items\[0\].features.*limit for a registered item"):
         await register(worker, {"a": {"text": "x" * limits.ITEM_BYTES}})

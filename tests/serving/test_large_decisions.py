@@ -7,7 +7,7 @@ import pytest
 from msgspec import json
 
 from denband import limits
-from denband.errors import InvalidInputError
+from denband.errors import InvalidInputError, UnavailableError
 from denband.serving.admin import exporting
 from denband.serving.backup.backing_up import back_up
 from denband.serving.backup.restoring import restore
@@ -15,8 +15,9 @@ from denband.serving.requests import History
 from denband.serving.state import pieces
 from denband.serving.state.waiting import decode_decision, first_key_at
 from denband.store import operations as op
+from denband.store.chunks import read_in_chunks
 from tests.serving.test_catalogue import register
-from tests.support.inprocess import KEYS, PLACEMENT, Worker
+from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
 from tests.support.watching import Watched
 
 LARGE = {"text": "x" * 3_000_000}
@@ -31,7 +32,7 @@ async def exported(worker):
 
 
 async def stored_piece_bytes(store):
-    return sum([len(piece) async for chunk in pieces.all_pieces(store, KEYS) for piece in chunk])
+    return sum([len(member) async for chunk in read_in_chunks(store, KEYS.pieces) for member in chunk])
 
 
 async def model_state(store):
@@ -158,3 +159,67 @@ async def test_history_is_bounded_with_its_registered_items(store, monkeypatch):
     assert (await worker.importer.add(PLACEMENT, history([slate] * 5))).repeated == 5
     assert await stored_piece_bytes(store) < 5_500_000
     assert max(watched.sizes) < MOST_BYTES
+
+
+async def fail():
+    raise UnavailableError("the store failed")
+
+
+@pytest.mark.parametrize(("size", "stragglers"), [(30_000, 20), (10_000, 60)])
+async def test_stragglers_that_fill_a_read_hold_nothing_up(store, size, stragglers):
+    worker, context = Worker(store), {"text": "x" * size}
+    await worker.teach([0, 1] * 20, context=context)
+    for _ in range(stragglers):
+        await worker.recommend(context=context)
+    assert (await worker.teach([0, 1] * 60, context=context)).learned == 160
+
+
+async def test_an_idle_group_is_visited_for_the_pieces_of_a_page_that_failed(store, monkeypatch):
+    worker = Worker(once_before(store, op.ADD, KEYS.decisions, fail))
+    await worker.manager.configure(PLACEMENT, {"reward_window_seconds": 0.01})
+    assert not (await worker.recommend(context=MEDIUM)).recorded
+    assert (await worker.learner.visit(KEYS)).due
+    assert await stored_piece_bytes(store)
+    monkeypatch.setattr("denband.serving.train.sweeping.AFTERLIFE_SECONDS", 0)
+    await asyncio.sleep(0.02)
+    assert (await Worker(store).learner.visit(KEYS)).due is None
+    assert not await stored_piece_bytes(store)
+
+
+async def test_a_sweep_that_was_cut_short_is_finished_by_the_next_worker(store):
+    worker = Worker(store)
+    await worker.teach([0, 1] * 5, context=MEDIUM)
+    await worker.teach([0])
+    await worker.manager.configure(PLACEMENT, {"retention_megabytes": 0.0001})
+    with pytest.raises(UnavailableError):
+        await Worker(once_before(store, op.REMOVE_RANGE, KEYS.pieces, fail)).learn()
+    await Worker(store).learn()
+    assert not await stored_piece_bytes(store)
+
+
+async def test_a_backup_leaves_out_the_pieces_of_a_page_that_came_too_late_for_it(store, monkeypatch):
+    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
+    worker = Worker(store)
+    await worker.teach([1], context=MEDIUM)
+    racing = once_before(store, op.SOME_MEMBERS, KEYS.pieces, lambda: worker.recommend(context=LARGE))
+    await back_up(racing, file := BytesIO())
+    await restore(store, file, replace=True)
+    assert 100_000 < await stored_piece_bytes(store) < 110_000
+
+
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+async def test_a_store_that_fills_keeps_no_part_of_a_page_and_repeats_an_own_ids_answer(store, own_redis):
+    worker, arms = Worker(store), list(range(50))
+    first = await worker.recommend(arms, context=MEDIUM, decision_id="own")
+    own_redis.call("CONFIG", "SET", "maxmemory", own_redis.call("INFO", "memory")["used_memory"] + 2_500_000)
+    assert not (await worker.recommend(context=LARGE)).recorded
+    assert await stored_piece_bytes(store) < 110_000
+    own_redis.call("CONFIG", "SET", "maxmemory", 1)
+    assert await worker.recommend(arms, context=MEDIUM, decision_id="own") == first
+
+
+async def test_an_overlong_id_in_history_is_named(store):
+    worker = Worker(store)
+    await register(worker, {"a": {"price": 1}})
+    with pytest.raises(InvalidInputError, match=r"decisions\[0\].candidates\[1\].id"):
+        await worker.importer.add(PLACEMENT, history([{"candidates": ["a", "y" * 70_000], "rewards": [1, 0]}]))

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from denband.store import operations as op
+from denband.store.chunks import READ_BYTES, is_cut_short
 
 KEY, OTHER = b"denband:{t}:key", b"denband:{t}:other"
 
@@ -25,14 +26,14 @@ async def test_values_round_trip_any_bytes(store):
 
 async def test_some_members_stops_at_a_number_of_bytes_for_the_whole_transaction(store):
     small = [b"a%03d" % number for number in range(50)]
-    large = [b"b%d" % number + bytes(op.READ_BYTES // 3) for number in range(9)]
+    large = [b"b%d" % number + bytes(READ_BYTES // 3) for number in range(9)]
     await store.run([op.add(KEY, small + large)])
     for limit in (1, 8, 20, 50):
         assert await store.read(op.some_members(KEY, b"", b"b", limit)) == [small[:limit]]
     reads = [op.some_members(KEY, low, b"", limit) for low, limit in ((b"b5", 1), (b"a045", 100), (b"", 1))]
     assert await store.read(*reads) == [large[5:6], small[45:] + large[:2], []]
-    assert op.is_cut_short(small + large[:3])
-    assert not op.is_cut_short(small + large[:2])
+    assert is_cut_short(small + large[:3])
+    assert not is_cut_short(small + large[:2])
 
 
 async def test_an_urgent_transaction_overtakes_a_long_queue(store):

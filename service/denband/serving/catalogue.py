@@ -18,8 +18,8 @@ from denband.serving.pacing import chunks, chunks_within
 from denband.serving.state import Transaction, items
 from denband.serving.state.keys import placement_id
 from denband.serving.state.placements import Placement, Placements
+from denband.store.chunks import READ_BYTES
 from denband.store.interface import Store
-from denband.store.operations import READ_BYTES
 
 CACHE_BYTES = 96 * 2**20
 ENTRY_BYTES = 200
@@ -28,7 +28,6 @@ ENTRY_BYTES = 200
 EVICTED_SHARE = 1 / 64
 # How many items go to the store, or come from it, in one transaction.
 AT_ONCE = 200
-MOST_FETCHED_BYTES = 2 * limits.HISTORY_BYTES
 # In microseconds: for each byte of a cached item that is offered, and for an item whose size is not known yet.
 OFFERED_BYTE_COST = 0.001
 UNKNOWN_ITEM_COST = 4.0
@@ -80,16 +79,19 @@ class Catalogue:
             return OFFERED_BYTE_COST * cache.nbytes / len(cache.items)
         return UNKNOWN_ITEM_COST if self._placements.get(placement).items_revision else 0.0
 
-    async def fetch(self, placement: bytes, ids: list[str], field: str) -> Found:
+    async def fetch(self, placement: bytes, ids: list[str], field: str, most_bytes: int) -> Found:
         """The caller's own mapping, which no eviction changes. Requests for the same items share the reads."""
         found: Found = {}
         total, turn = 0, pacing.Turn()
+        # No item has a longer id, and the offer will refuse it.
+        found |= {item_id: None for item_id in ids if len(item_id) > limits.NAME_LENGTH}
         for chunk in chunks(ids, AT_ONCE):
-            fetched = await self._fetch_chunk(placement, chunk)
-            found |= fetched
-            total += sum([item.nbytes for item in fetched.values() if item])
-            if total > MOST_FETCHED_BYTES:
-                raise InvalidInputError(field, f"name more than {MOST_FETCHED_BYTES:,} bytes of registered items")
+            while missing := [item_id for item_id in chunk if item_id not in found]:
+                fetched = await self._fetch_some(placement, missing)
+                found |= fetched
+                total += sum([item.nbytes for item in fetched.values() if item])
+                if total > most_bytes:
+                    raise InvalidInputError(field, f"name more than {most_bytes:,} bytes of registered items")
             await turn.give_way()
         return found
 
@@ -122,18 +124,16 @@ class Catalogue:
     def _epochs(self, placement: bytes) -> tuple[bytes, bytes]:
         return self._placements.epoch, self._placements.get(placement).epoch
 
-    async def _fetch_chunk(self, placement: bytes, ids: Sequence[str]) -> Found:
-        found: Found = {}
-        while missing := [item_id for item_id in ids if item_id not in found]:
-            cache = self._cache_of(placement)
-            found |= {item_id: cache.items[item_id] for item_id in missing if item_id in cache.items}
-            unread = [item_id for item_id in missing if item_id not in found]
-            if unasked := [item_id for item_id in unread if item_id not in cache.loading]:
-                cache.loading |= dict.fromkeys(unasked, asyncio.create_task(self._load(placement, cache, unasked)))
-            reads = {item_id: cache.loading[item_id] for item_id in unread}
-            await asyncio.shield(asyncio.gather(*set(reads.values())))
-            found |= {item_id: read.result()[item_id] for item_id, read in reads.items() if item_id in read.result()}
-        return found
+    async def _fetch_some(self, placement: bytes, ids: list[str]) -> Found:
+        """Those that are cached, and as many of the others as one read brings."""
+        cache = self._cache_of(placement)
+        found = {item_id: cache.items[item_id] for item_id in ids if item_id in cache.items}
+        unread = [item_id for item_id in ids if item_id not in found]
+        if unasked := [item_id for item_id in unread if item_id not in cache.loading]:
+            cache.loading |= dict.fromkeys(unasked, asyncio.create_task(self._load(placement, cache, unasked)))
+        reads = {item_id: cache.loading[item_id] for item_id in unread}
+        await asyncio.shield(asyncio.gather(*set(reads.values())))
+        return found | {item_id: read.result()[item_id] for item_id, read in reads.items() if item_id in read.result()}
 
     def _cache_of(self, placement: bytes) -> _Cache:
         if placement not in self._caches:

@@ -3,8 +3,7 @@
 import asyncio
 from typing import TypeVar
 
-from denband.serving.state.groups import HEADER
-from denband.serving.state.keys import GroupKeys
+from denband.serving.state import Transaction
 from denband.store.interface import Store
 
 PROBE_SECONDS = 0.01
@@ -12,12 +11,15 @@ PROBE_SECONDS = 0.01
 T = TypeVar("T")
 
 
-async def while_store_answers(store: Store, keys: GroupKeys, work: asyncio.Task[T]) -> T:
-    """The work's result, or `UnavailableError` as soon as the store stalls. The work goes on even then."""
+async def while_store_answers(store: Store, probe: Transaction, work: asyncio.Task[T]) -> T:
+    """The work's result, or `UnavailableError` as soon as the store stalls. The work goes on even then.
+
+    `probe` is a cheap read from the part of the store that the work needs.
+    """
     # Or asyncio would log that the error of work that was given up was never looked at.
     work.add_done_callback(lambda done: done.cancelled() or done.exception())
     while not work.done():
         await asyncio.wait([work], timeout=PROBE_SECONDS)
         if not work.done():
-            await store.read(HEADER.get(keys), urgent=True)
+            await store.read(*probe, urgent=True)
     return work.result()

@@ -3,9 +3,15 @@
 from collections.abc import AsyncIterator
 
 from denband.store.interface import Store
-from denband.store.operations import is_cut_short, some_members
+from denband.store.operations import some_members
 
 MOST_MEMBERS = 1_024
+READ_BYTES = 2**19
+
+
+def is_cut_short(found: list[bytes]) -> bool:
+    """Whether `some_members` may have left some out."""
+    return sum(map(len, found)) >= READ_BYTES
 
 
 async def read_in_chunks(store: Store, key: bytes, low: bytes = b"", high: bytes = b"") -> AsyncIterator[list[bytes]]:

@@ -11,7 +11,6 @@ from typing import Any
 GET, MEMBERS, SOME_MEMBERS, COUNT, LIFETIME, REQUIRE_VALUE, REQUIRE_COUNT = range(7)
 PUT, ADD, DELETE, REMOVE, REMOVE_RANGE = range(7, 12)
 FIRST_WRITE, FIRST_REMOVAL = PUT, DELETE
-READ_BYTES = 2**19
 
 # A code, a key, two operands and a number. Plain tuples, because requests make several each.
 Operation = tuple[int, bytes, Any, bytes, int]
@@ -30,13 +29,8 @@ def members(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) ->
 
 
 def some_members(key: bytes, low: bytes, high: bytes, limit: int) -> Operation:
-    """As `members`, but once these reads of a transaction have given `READ_BYTES`, they give no more."""
+    """As `members`, but once these reads of a transaction have given `chunks.READ_BYTES`, they give no more."""
     return SOME_MEMBERS, key, low, high, limit
-
-
-def is_cut_short(found: list[bytes]) -> bool:
-    """Whether `some_members` may have left some out."""
-    return sum(map(len, found)) >= READ_BYTES
 
 
 def count(key: bytes, low: bytes = b"", high: bytes = b"", limit: int = -1) -> Operation:

@@ -130,7 +130,7 @@ class _GroupCopy:
         """They come last, so that every stub has its own. False if any that are yet to be learned may have gone."""
         store, keys = self._store, self._keys
         archive.write(self._file, archive.GroupMembers(keys.pieces, index))
-        async for members in pieces.all_pieces(store, keys):
+        async for members in pieces.indexed_pieces(store, keys, index):
             archive.write(self._file, archive.GroupMembers(keys.pieces, members))
         learned_to = CHECKPOINT.decode(checkpoint).offset if checkpoint else 0
         (oldest,) = await store.read(log.get_oldest(keys))

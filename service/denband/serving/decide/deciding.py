@@ -9,6 +9,7 @@ from random import Random
 from cachetools import TTLCache
 from msgspec import Raw, structs
 
+from denband import limits
 from denband.answers import Recommendation
 from denband.errors import (
     NoRoomError,
@@ -27,7 +28,7 @@ from denband.serving.events import Events
 from denband.serving.groups import Groups, ServingCopy
 from denband.serving.patience import while_store_answers
 from denband.serving.requests import Recommend, check_list_length
-from denband.serving.state import own_ids, pieces, schedule, waiting
+from denband.serving.state import items, own_ids, pieces, schedule, waiting
 from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import GroupKeys, keys_named
 from denband.serving.state.own_ids import AFTERLIFE_SECONDS, Claim
@@ -37,6 +38,8 @@ from denband.serving.train.ensembles import Ensembles
 from denband.store import codec
 from denband.store.interface import Store
 
+# In memory an item can take twice what it does as stored, which is what an offer is limited in.
+MOST_ITEM_BYTES = 5 * limits.BODY_BYTES
 WARNING_SECONDS = 60
 MOST_WARNINGS = 20
 # In microseconds. A request that is read this quickly is scored quickly too, whatever its context.
@@ -64,7 +67,8 @@ class Decider:
         self._catalogue, self._ensembles, self._events = catalogue, ensembles, events
         self._rng = Random()
         self._clock = KeyClock(self._rng)
-        self._places = pacing.Places()
+        # An explanation may wait long for its group's learner, and must not keep other pages waiting too.
+        self._places, self._places_to_explain = pacing.Places(), pacing.Places()
         # How many pages this worker has been asked for.
         self.pages = 0
         self._warned: TTLCache[str, bool] = TTLCache(MOST_WARNINGS, WARNING_SECONDS)
@@ -79,7 +83,8 @@ class Decider:
         cost = body_bytes * byte_cost + len(request.candidates) * candidate_cost
         if cost <= pacing.MOST_INLINE_COST:
             return await self._recommend(request, keys, cost)
-        async with self._places.for_cost(cost):
+        places = self._places_to_explain if request.explain else self._places
+        async with places.for_cost(cost):
             return await self._recommend(request, keys, cost)
 
     async def _recommend(self, request: Recommend, keys: GroupKeys, cost: float) -> Recommendation:
@@ -104,7 +109,9 @@ class Decider:
             if copy is None or not can_record or copy.header.damage:
                 return self._with_id(answer, keys, key, decision)
             try:
-                member = await pieces.member_for(self._store, keys, copy.stored_header, key, decision, stored)
+                member: bytes | None = key + stored
+                if len(stored) > pieces.LARGEST_WHOLE_BYTES:
+                    member = await self._stub_member(keys, copy, key, decision, stored)
                 if member is None:
                     recorded = None
                 elif decision.own_id is None:
@@ -124,6 +131,17 @@ class Decider:
         """The answer, the decision, and the decision encoded."""
         answer, decision = choose(request, offer, scorer, settings, self._placements.salt, self._rng)
         return answer, decision, codec.encode(decision)
+
+    async def _stub_member(
+        self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, stored: bytes
+    ) -> bytes | None:
+        """Store a large decision in pieces, unless it repeats an own id. None if the group has changed."""
+        if decision.own_id is not None:
+            _, found = await own_ids.find(self._store, decision.own_id, urgent=True)
+            if found.claim:
+                return waiting.decision_member(key, pieces.stub_of(decision, stored))
+        stub = await pieces.write(self._store, keys, copy.stored_header, key, decision, stored, urgent=True)
+        return None if stub is None else waiting.decision_member(key, stub)
 
     async def _record(
         self, keys: GroupKeys, copy: ServingCopy, key: bytes, decision: Decision, member: bytes, answer: Recommendation
@@ -183,13 +201,13 @@ class Decider:
     async def _offer_of_items(self, request: Recommend, keys: GroupKeys, cost: float) -> tuple[Offer, bool]:
         """The offer, once registered items are fetched, and whether the store could be reached for them."""
         ids = unfeatured_ids(request.candidates)
-        fetching = asyncio.create_task(self._catalogue.fetch(keys.placement, ids, "candidates"))
+        fetching = asyncio.create_task(self._catalogue.fetch(keys.placement, ids, "candidates", MOST_ITEM_BYTES))
         try:
-            items, can_record = await while_store_answers(self._store, keys, fetching), True
+            found, can_record = await while_store_answers(self._store, [items.count(keys.placement)], fetching), True
         except (UnavailableError, UnreadableStateError):
             known = self._catalogue.cached(keys.placement) or {}
-            items, can_record = {each: known.get(each) for each in ids}, False
-        return await _offer(request, items, cost), can_record
+            found, can_record = {each: known.get(each) for each in ids}, False
+        return await _offer(request, found, cost), can_record
 
     async def _open(
         self, request: Recommend, keys: GroupKeys, offer: Offer, try_store: bool, cost: float
@@ -230,7 +248,7 @@ class Decider:
         explaining = asyncio.create_task(with_ensemble())
         try:
             with suppress(NotFoundError, UnavailableError, UnreadableStateError):
-                await while_store_answers(self._store, keys, explaining)
+                await while_store_answers(self._store, [HEADER.get(keys)], explaining)
         finally:
             if explaining.cancel():
                 await asyncio.wait([explaining])
@@ -242,8 +260,8 @@ def _has_plain_lists(request: Recommend) -> bool:
     return not request.context and type(features) is Raw and memoryview(features)[0] == ord("[")
 
 
-def _offer(request: Recommend, items: Mapping[str, Item | None] | None, cost: float) -> Awaitable[Offer]:
-    return pacing.run(cost, Offer, request.candidates, request.context, items)
+def _offer(request: Recommend, registered: Mapping[str, Item | None] | None, cost: float) -> Awaitable[Offer]:
+    return pacing.run(cost, Offer, request.candidates, request.context, registered)
 
 
 def _check_is_repeat(first: Claim, repeat: Claim, ids: list[str]) -> None:

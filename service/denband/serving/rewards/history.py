@@ -28,7 +28,10 @@ from denband.store.interface import Store
 
 # How many decisions one transaction logs.
 PART_DECISIONS = 32
-DIGEST_BYTES = 12
+NAME_BYTES = 12
+DIGEST_BYTES = 7
+# In memory an item can take twice what it does as stored.
+MOST_ITEM_BYTES = 2 * limits.HISTORY_BYTES
 # In microseconds.
 SLOT_COST = 20
 
@@ -56,6 +59,8 @@ class _Checked(Struct):
     list_lengths: dict[str, int]
     # Calls with the same name are one batch, as far as their decisions agree.
     name: bytes
+    # Whether it may come again at another length, so that its marks must have every decision's digest.
+    may_grow: bool
 
 
 class Importer:
@@ -81,7 +86,7 @@ class Importer:
             await self._open(placement, group, checked.list_lengths.get(group))
         imported = Imported(stored=0)
         for group, decisions in checked.by_group.items():
-            stored = await self._append(keys_named(placement, group), decisions, checked.name)
+            stored = await self._append(keys_named(placement, group), decisions, checked)
             imported.stored += stored
             imported.repeated += len(decisions) - stored
         return imported
@@ -91,24 +96,28 @@ class Importer:
     ) -> Mapping[str, Item | None] | None:
         if not self._placements.get(placement).items_revision:
             return None
-        return await self._catalogue.fetch(placement, await pacing.run(cost, _named_ids, decisions), "decisions")
+        return await self._catalogue.fetch(
+            placement, await pacing.run(cost, _named_ids, decisions), "decisions", MOST_ITEM_BYTES
+        )
 
     async def _open(self, placement: str, group: str, list_length: int | None) -> None:
         copy = await self._groups.open(keys_named(placement, group), placement, group, list_length, urgent=False)
         if copy.header.damage:
             raise UnreadableStateError(f"group {group!r} has stopped learning: {copy.header.damage}")
 
-    async def _append(self, keys: GroupKeys, decisions: list[_Past], name: bytes) -> int:
-        """Log those of a group's decisions that come after its mark for this call. Returns how many that were."""
-        position_after = {name + past.digest: position for position, past in enumerate(decisions, 1)}
-        stored, prepared_for, settled = 0, None, None
+    async def _append(self, keys: GroupKeys, decisions: list[_Past], call: _Checked) -> int:
+        """Log those of a group's decisions that its marks for this call lack. Returns how many that were."""
+        position_after = {past.digest: position for position, past in enumerate(decisions, 1)}
+        stored, start, prepared_for, settled = 0, 0, None, None
+        seen: set[bytes] = set()
         while True:
             header, stored_progress, marks = await self._store.read(
-                HEADER.get(keys), PROGRESS.get(keys), log.get_imported(keys, name)
+                HEADER.get(keys), PROGRESS.get(keys), log.get_imported(keys, call.name)
             )
             if header is None or stored_progress is None:
                 raise UnreadableStateError("a group was forgotten meanwhile, or part of it is missing")
-            start = max([position_after.get(mark, 0) for mark in marks], default=0)
+            start = max([start, *(position_after.get(digest, 0) for digest in _digests(set(marks) - seen))])
+            seen = set(marks)
             transaction = [HEADER.require(keys, header), PROGRESS.require(keys, stored_progress)]
             if part := decisions[start : start + PART_DECISIONS]:
                 if prepared_for != (header, start):
@@ -117,7 +126,8 @@ class Importer:
                     prepared_for = None
                     continue
                 transaction += _logging(keys, PROGRESS.decode(stored_progress), settled)
-                transaction.append(log.add_imported(keys, name + part[-1].digest))
+                marked = part if call.may_grow else part[-1:]
+                transaction.append(log.add_imported(keys, call.name + b"".join([past.digest for past in marked])))
             # An earlier call may have failed before its write was durable, so a repeat waits for that too.
             if await self._store.run(transaction, durable=True) is not None:
                 stored += len(part)
@@ -139,6 +149,12 @@ class Importer:
         return settled
 
 
+def _digests(marks: set[bytes]) -> list[bytes]:
+    return [
+        mark[start : start + DIGEST_BYTES] for mark in marks for start in range(NAME_BYTES, len(mark), DIGEST_BYTES)
+    ]
+
+
 def _logging(keys: GroupKeys, progress: Progress, settled: list[Settled]) -> Transaction:
     progress.decisions += len(settled)
     progress.answered += len(settled)
@@ -153,7 +169,7 @@ def _named_ids(decisions: list[PastDecision]) -> list[str]:
 def _checked(history: History, items: Mapping[str, Item | None] | None) -> _Checked:
     by_group: defaultdict[str, list[_Past]] = defaultdict(list)
     lengths: dict[str, int] = {}
-    so_far, total = blake2b(digest_size=DIGEST_BYTES), 0
+    so_far, total = blake2b(digest_size=NAME_BYTES), 0
     for index, past in enumerate(pacing.with_pauses(history.decisions)):
         try:
             decision = _checked_decision(past, items, lengths)
@@ -163,15 +179,15 @@ def _checked(history: History, items: Mapping[str, Item | None] | None) -> _Chec
         if any(reward is not None for reward in past.rewards):
             size = len(codec.encode(decision))
             total += size
-            by_group[past.group].append(_Past(decision, past.rewards, size, so_far.digest()))
+            by_group[past.group].append(_Past(decision, past.rewards, size, so_far.digest()[:DIGEST_BYTES]))
         if total > limits.HISTORY_BYTES:
             cause = f"take more than {limits.HISTORY_BYTES:,} bytes with their registered items, the limit for one call"
             raise InvalidInputError("decisions", f"{cause}; the first {index:,} would fit")
     if history.batch_id is None:
-        return _Checked(by_group, lengths, so_far.digest())
+        return _Checked(by_group, lengths, so_far.digest(), may_grow=False)
     # A batch with an id may come again with more at its end, as the last batch of a log that has grown does.
     beginning = _sorted_json([history.batch_id, history.decisions[:1]])
-    return _Checked(by_group, lengths, blake2b(beginning, digest_size=DIGEST_BYTES).digest())
+    return _Checked(by_group, lengths, blake2b(beginning, digest_size=NAME_BYTES).digest(), may_grow=True)
 
 
 def _checked_decision(past: PastDecision, items: Mapping[str, Item | None] | None, lengths: dict[str, int]) -> Decision:

@@ -6,11 +6,13 @@ waiting nor logged because its write was cut short, once it can no longer arrive
 """
 
 from collections.abc import AsyncIterator
+from math import ceil
 
 from msgspec import structs
 
+from denband.errors import StoreFullError
 from denband.serving import pacing
-from denband.serving.state import Transaction, waiting
+from denband.serving.state import Transaction, schedule, waiting
 from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.waiting import KEY_BYTES, Decision
@@ -28,14 +30,12 @@ _NUMBER_BYTES = 2
 _PIECE_START = len(_PIECE) + KEY_BYTES + _NUMBER_BYTES
 
 
-async def member_for(
-    store: Store, keys: GroupKeys, stored_header: bytes, key: bytes, decision: Decision, stored: bytes
-) -> bytes | None:
-    """A page's decision as a member of the waiting set. `stored` is its encoding. None if the group has changed."""
-    if len(stored) <= LARGEST_WHOLE_BYTES:
-        return key + stored
-    stub = await write(store, keys, stored_header, key, decision, stored, urgent=True)
-    return None if stub is None else waiting.decision_member(key, stub)
+def stub_of(decision: Decision, stored: bytes) -> Decision:
+    return structs.replace(decision, features=[], context=None, others=None, piece_bytes=len(stored))
+
+
+def how_many(piece_bytes: int) -> int:
+    return ceil(piece_bytes / PIECE_BYTES)
 
 
 async def write(
@@ -45,9 +45,14 @@ async def write(
     for number, start in enumerate(range(0, len(stored), PIECE_BYTES)):
         piece = _PIECE + key + number.to_bytes(_NUMBER_BYTES) + stored[start : start + PIECE_BYTES]
         transaction = [HEADER.require(keys, stored_header), op.add(keys.pieces, [_UNLOGGED + key, piece])]
-        if await store.run(transaction, urgent=urgent) is None:
-            return None
-    return structs.replace(decision, features=[], context=None, others=None, piece_bytes=len(stored))
+        try:
+            # The visit is for the case that the write is cut short.
+            if await store.run([*transaction, schedule.wake(keys)], urgent=urgent) is None:
+                return None
+        except StoreFullError:
+            await store.run(remove_unlogged(keys, key), urgent=urgent)
+            raise
+    return stub_of(decision, stored)
 
 
 async def read(store: Store, keys: GroupKeys, key: bytes, piece_bytes: int) -> Decision | None:
@@ -62,8 +67,17 @@ async def read(store: Store, keys: GroupKeys, key: bytes, piece_bytes: int) -> D
     return decision
 
 
-def exist(keys: GroupKeys, key: bytes) -> op.Operation:
-    return op.count(keys.pieces, *_range(key), limit=1)
+def count(keys: GroupKeys) -> op.Operation:
+    """Of all the group's pieces and their index."""
+    return op.count(keys.pieces)
+
+
+def count_of(keys: GroupKeys, key: bytes) -> op.Operation:
+    return op.count(keys.pieces, *_range(key))
+
+
+def has_unlogged(keys: GroupKeys) -> op.Operation:
+    return op.count(keys.pieces, _UNLOGGED, _PIECE, limit=1)
 
 
 def mark_logged(keys: GroupKeys, offset: bytes, logged: list[bytes]) -> Transaction:
@@ -99,8 +113,11 @@ def get_index(keys: GroupKeys) -> op.Operation:
     return op.members(keys.pieces, b"", _PIECE)
 
 
-def all_pieces(store: Store, keys: GroupKeys) -> AsyncIterator[list[bytes]]:
-    return read_in_chunks(store, keys.pieces, _PIECE)
+async def indexed_pieces(store: Store, keys: GroupKeys, index: list[bytes]) -> AsyncIterator[list[bytes]]:
+    """The pieces that these members of the index stand for."""
+    for member in index:
+        async for chunk in read_in_chunks(store, keys.pieces, *_range(member[-KEY_BYTES:])):
+            yield chunk
 
 
 def _range(key: bytes) -> tuple[bytes, bytes]:

@@ -33,6 +33,8 @@ class Cached:
     published_changes: int = -1
     # The retention to which its log is known to have been trimmed.
     kept_bytes: int | None = None
+    # When pieces of large decisions that are needed no more were last removed.
+    swept_at: float = 0.0
     read_ahead: ReadAhead = field(default_factory=ReadAhead)
 
 

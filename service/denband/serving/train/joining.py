@@ -12,10 +12,10 @@ from denband.serving.state.groups import HEADER, PROGRESS, Progress, check_is_se
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.log import Outcomes, Record
 from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_after, key_time
-from denband.serving.train.settling import Chunk, Reporting, Rule, Settlement, Waiting, settle
+from denband.serving.train.settling import RECENT_DECISIONS, Chunk, Reporting, Rule, Settlement, Waiting, settle
 from denband.serving.windows import Window
+from denband.store.chunks import READ_BYTES, is_cut_short
 from denband.store.interface import Store
-from denband.store.operations import READ_BYTES, is_cut_short
 
 SMALLEST_CHUNK = 32
 LARGEST_CHUNK = 2_048
@@ -33,6 +33,8 @@ class ReadAhead:
 
     decisions: int = 4 * SMALLEST_CHUNK
     frontier: bytes = b""
+    # Whether to read on past a run of stragglers, however many bytes they take.
+    past_stragglers: bool = False
 
 
 @dataclass(slots=True)
@@ -45,6 +47,7 @@ class Position:
     records: list[Record] = field(default_factory=list)
     # When to visit the group again unasked: 0 at once, None never.
     due: float | None = None
+    has_pieces: bool = False
 
     def settled_keys(self) -> set[bytes]:
         entries = [record.entry for record in self.records if isinstance(record.entry, Outcomes)]
@@ -76,9 +79,10 @@ class Join:
         keys, read_ahead = self._keys, self._read_ahead
         for _ in range(MOST_TRIES):
             frontier, limit = read_ahead.frontier, read_ahead.decisions
-            stored_header, stored_progress, decisions, feedback = await self._store.read(
+            stored_header, stored_progress, piece_count, decisions, feedback = await self._store.read(
                 HEADER.get(keys),
                 PROGRESS.get(keys),
+                pieces.count(keys),
                 waiting.get_decisions(keys, frontier, b"", limit),
                 waiting.get_feedback(keys, frontier, b"", 2 * limit),
             )
@@ -89,6 +93,8 @@ class Join:
                 read_ahead.frontier = progress.frontier
                 continue
             ahead = await self._chunk(decisions, limit, feedback, 2 * limit)
+            if read_ahead.past_stragglers:
+                await self._read_on(ahead)
             passed = await self._passed(progress) if frontier else Chunk()
             settlement = settle(progress, passed, ahead, Rule(self._window, self._missing_reward, self._now))
             records: list[Record] | None = []
@@ -97,7 +103,7 @@ class Join:
             if records is not None:
                 read_ahead.frontier = settlement.progress.frontier
                 due = await self._plan(settlement, passed, ahead)
-                return Position(stored_header, settlement.progress, records, due)
+                return Position(stored_header, settlement.progress, records, due, piece_count > 0)
         raise UnavailableError("the group keeps changing under this learner")
 
     async def _chunk(self, decisions: list[bytes], limit: int, feedback: list[bytes], feedback_limit: int) -> Chunk:
@@ -109,6 +115,19 @@ class Join:
             if len(feedback) == MOST_FEEDBACK:
                 decisions, truncated = [member for member in decisions if member < feedback[-1][:KEY_BYTES]], True
         return Chunk(_paired(decisions, feedback), truncated)
+
+    async def _read_on(self, ahead: Chunk) -> None:
+        """Extend the chunk until it has enough answered decisions to show that the caller reports every outcome."""
+        keys, answered = self._keys, sum(each.answered for each in ahead.waiting)
+        while ahead.truncated and answered < RECENT_DECISIONS and len(ahead.waiting) < LARGEST_CHUNK:
+            start, limit = key_after(ahead.waiting[-1].key), RECENT_DECISIONS
+            decisions, feedback = await self._store.read(
+                waiting.get_decisions(keys, start, b"", limit), waiting.get_feedback(keys, start, b"", 2 * limit)
+            )
+            more = await self._chunk(decisions, limit, feedback, 2 * limit)
+            ahead.waiting += more.waiting
+            ahead.truncated = more.truncated
+            answered += sum(each.answered for each in more.waiting)
 
     async def _passed(self, progress: Progress) -> Chunk:
         """The oldest decisions below the frontier and, if they could be settled, any others there with feedback."""
@@ -165,10 +184,14 @@ class Join:
 
     async def _drop_those_without_pieces(self, settlement: Settlement) -> None:
         """A stub that was delivered long after its window began may have outlived them."""
-        stubs = [each.key for each in settlement.settled if each.decision.piece_bytes]
+        stubs = [each for each in settlement.settled if each.decision.piece_bytes]
         if stubs:
-            exist = await self._store.read(*(pieces.exist(self._keys, key) for key in stubs))
-            gone = {key for key, found in zip(stubs, exist, strict=True) if not found}
+            counts = await self._store.read(*(pieces.count_of(self._keys, each.key) for each in stubs))
+            gone = {
+                stub.key
+                for stub, found in zip(stubs, counts, strict=True)
+                if found < pieces.how_many(stub.decision.piece_bytes)
+            }
             settlement.settled = [each for each in settlement.settled if each.key not in gone]
             settlement.progress.dropped += len(gone)
 
@@ -203,6 +226,7 @@ class Join:
     async def _plan(self, settlement: Settlement, passed: Chunk, ahead: Chunk) -> float | None:
         """Size the next chunk, and say when the next visit is due."""
         read_ahead, last_size = self._read_ahead, self._read_ahead.decisions
+        read_past_stragglers, read_ahead.past_stragglers = read_ahead.past_stragglers, False
         done = {each.key for each in settlement.done}
         reports_everything = Reporting(settlement.progress, self._missing_reward).everything
         margin = SMALLEST_CHUNK * (4 if reports_everything else 1)
@@ -220,8 +244,8 @@ class Join:
         if oldest is None:
             return None
         if ahead.truncated and await self._hides_answered_decisions(ahead.waiting[-1]):
-            read_ahead.decisions = LARGEST_CHUNK
-            if last_size < LARGEST_CHUNK:
+            read_ahead.decisions, read_ahead.past_stragglers = LARGEST_CHUNK, True
+            if not read_past_stragglers:
                 return 0
         made = key_time(oldest.key)
         if self._window.in_outage:

@@ -17,6 +17,7 @@ from denband.serving.train import damage
 from denband.serving.train.ensembles import Ensembles
 from denband.serving.train.joining import Join, Position, read_position
 from denband.serving.train.publishing import Publisher
+from denband.serving.train.sweeping import sweep
 from denband.store.interface import Store
 
 REFUSED_RETRY_SECONDS = 1.0
@@ -82,6 +83,8 @@ class Learner:
         if not await self._publisher.publish(keys, cached, position.progress, kept_bytes):
             self._ensembles.drop(keys)
             return position, False
+        if position.has_pieces:
+            await sweep(self._store, keys, cached, position, window)
         if cached.header.damage:
             # It was read from the store just now, and all went well.
             await damage.mark(self._store, keys, None)

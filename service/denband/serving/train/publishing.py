@@ -6,13 +6,11 @@ from denband.errors import UnreadableStateError
 from denband.models.model import Scorer
 from denband.serving import pacing
 from denband.serving.groups import Groups
-from denband.serving.state import Transaction, pieces, published, summaries
+from denband.serving.state import Transaction, published, summaries
 from denband.serving.state import log as group_log
 from denband.serving.state.groups import HEADER, Progress
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.own_ids import AFTERLIFE_SECONDS
 from denband.serving.state.published import CHANGES, CHECKPOINT, TALLY
-from denband.serving.state.waiting import first_key_at, key_time
 from denband.serving.train.ensemble import Ensemble
 from denband.serving.train.ensembles import Cached
 from denband.store import codec
@@ -51,7 +49,7 @@ class Publisher:
         transaction = [*_conditions(keys, cached, version), *_publication(keys, cached, member)]
         grown = ensemble.offset - cached.checkpoint_offset
         if must_trim or grown >= max(LEAST_CHECKPOINT_BYTES, model_bytes):
-            transaction += await pacing.run(cost, _checkpointing, keys, ensemble, progress, kept_bytes, learning=True)
+            transaction += await pacing.run(cost, _checkpointing, keys, ensemble, kept_bytes, learning=True)
 
         outcome = await self._store.run(transaction)
         if outcome is None:
@@ -60,10 +58,9 @@ class Publisher:
         else:
             cached.published_changes, cached.kept_bytes = ensemble.summary.changes, kept_bytes
             if outcome:
-                replaced_checkpoint, *unneeded = outcome
-                cached.checkpoint_offset = ensemble.offset
-                _log_if_damaged(replaced_checkpoint, ensemble)
-                await pieces.sweep(self._store, keys, *unneeded)
+                # The log has been trimmed, so pieces may be left over.
+                cached.checkpoint_offset, cached.swept_at = ensemble.offset, 0.0
+                _log_if_damaged(outcome[0], ensemble)
         cached.published_version = version
         self._groups.install(keys, cached.stored_header, version, scorer)
         return True
@@ -101,18 +98,11 @@ def _publication(keys: GroupKeys, cached: Cached, scorer_member: bytes) -> Trans
     return writes
 
 
-def _checkpointing(keys: GroupKeys, ensemble: Ensemble, progress: Progress, kept_bytes: int) -> Transaction:
-    """It reads the checkpoint that it replaces, and the pieces that are then needed no more."""
+def _checkpointing(keys: GroupKeys, ensemble: Ensemble, kept_bytes: int) -> Transaction:
+    """It reads the checkpoint that it replaces."""
     # The last record always stays, since publishing requires it.
     oldest = min(max(ensemble.offset - kept_bytes, 0), group_log.offset_of(ensemble.last_record))
-    # A decision with a caller's own id may be delivered until a while after its window.
-    abandoned = first_key_at(key_time(progress.answered_from) - AFTERLIFE_SECONDS)
-    return [
-        CHECKPOINT.get(keys),
-        *pieces.get_unneeded(keys, group_log.offset_bytes(oldest), abandoned),
-        group_log.trim(keys, oldest),
-        CHECKPOINT.put(keys, ensemble.checkpoint()),
-    ]
+    return [CHECKPOINT.get(keys), group_log.trim(keys, oldest), CHECKPOINT.put(keys, ensemble.checkpoint())]
 
 
 def _log_if_damaged(replaced_checkpoint: bytes | None, ensemble: Ensemble) -> None:

@@ -29,14 +29,20 @@ class Reserve:
             self.spend()
 
     def replenish(self) -> None:
-        if self._path.exists() or not self.disk_has_room():
+        if self._held_bytes() >= self.size or self._free_bytes() < 2 * self.size:
             return
-        # Another worker may be first, and part of a reserve is better than none.
+        # Part of a reserve is better than none.
         with suppress(OSError):
-            self._path.touch(mode=0o600, exist_ok=False)
+            self._path.touch(mode=0o600)
             # A disk that compresses would keep no room for zeros.
             block = os.urandom(2**18)
             self._path.write_bytes((block * (self.size // len(block) + 1))[: self.size])
+
+    def _held_bytes(self) -> int:
+        """A worker that was killed while it wrote the file left it short."""
+        with suppress(FileNotFoundError):
+            return self._path.stat().st_size
+        return 0
 
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._path.parent).free

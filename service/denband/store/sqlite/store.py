@@ -10,6 +10,7 @@ from typing import Any, cast
 from denband.errors import DenbandError, StoreFullError, UnavailableError
 from denband.store import operations as op
 from denband.store.batcher import Batch, Batcher, Results
+from denband.store.chunks import READ_BYTES
 from denband.store.fullness import Fullness
 from denband.store.operations import Operation, Outcome
 from denband.store.sqlite.database import Database, is_full
@@ -104,7 +105,7 @@ class SQLiteStore:
     ) -> Outcome | StoreFullError:
         """As on Redis, a transaction whose first write is a removal runs whole on a full store."""
         reads: list[Any] = []
-        room = op.READ_BYTES
+        room = READ_BYTES
         for code, key, first, second, number in operations:
             if code >= op.FIRST_REMOVAL:
                 may_grow = True
