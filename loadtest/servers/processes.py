@@ -85,6 +85,7 @@ class Process:
     @contextmanager
     def paused(self) -> Iterator[None]:
         self.send(signal.SIGSTOP)
+        eventually(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED)
         try:
             yield
         finally:
