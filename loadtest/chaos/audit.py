@@ -9,7 +9,7 @@ from denband.serving.service import Service
 from denband.serving.state import log, published
 from denband.serving.state.keys import keys_named
 from denband.serving.state.log import Outcomes
-from denband.serving.train.ensemble import observations
+from denband.serving.train.learning import observations
 from denband.store import codec
 from denband.store.interface import Store
 from denband.store.opening import with_store

@@ -60,7 +60,7 @@ async def test_workers_agree_and_forgetting_a_group_lowers_no_total(store):
     first, second = await asyncio.gather(*map(read, workers))
     assert first.matching("change_points_total") == second.matching("change_points_total")
     for group in ("group-3", "group-900"):
-        await Service(store).forget("home", group)
+        await Service(store).manager.forget_group("home", group)
     after = await read(workers[1])
     assert after.total("change_points_total", group=OTHERS) == 50
     assert after.total("reward_count", group=OTHERS) == first.total("reward_count", group=OTHERS)
