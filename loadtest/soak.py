@@ -147,17 +147,19 @@ def rehearse(connection: Connection) -> None:
 def soak(deployment: Deployment, visitors: Visitors, minutes: float, rate: float, file: TextIO) -> list[Sample]:
     worker, writer, samples = psutil.Process(deployment.replicas[0].process.pid), csv.writer(file), []
     writer.writerow(Sample._fields)
+    # At most one a second, but enough for each period.
+    wanted = min(SAMPLES, max(round(60 * minutes), 2 * PERIODS))
     began = time.monotonic()
     for _ in schedule(rate):
         visitors.visit()
         elapsed = (time.monotonic() - began) / 60
-        if elapsed >= minutes * (len(samples) + 1) / SAMPLES:
+        if elapsed >= minutes * (len(samples) + 1) / wanted:
             memory = worker.memory_info().rss, deployment.redis.call("INFO")["used_memory"]
             samples.append(Sample(round(elapsed, 4), visitors.decisions, *(round(size / 2**20, 2) for size in memory)))
             writer.writerow(samples[-1])
             file.flush()
             visitors.look()
-        if len(samples) == SAMPLES:
+        if len(samples) == wanted:
             break
     return samples
 

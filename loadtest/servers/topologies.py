@@ -122,7 +122,7 @@ def replicated(directory: Path, replicas: int = 1) -> Iterator[tuple[RedisServer
         primary = stack.enter_context(_server(directory, "primary"))
         following = "--replicaof", "127.0.0.1", primary.port
         servers = [stack.enter_context(_server(directory, f"replica-{n}", *following)) for n in range(replicas)]
-        eventually(lambda: all(map(_in_step, servers)))
+        eventually(lambda: all(map(_in_step, servers)) and _online_replicas(primary) == replicas)
         yield primary, servers
 
 
@@ -130,6 +130,12 @@ def replicated(directory: Path, replicas: int = 1) -> Iterator[tuple[RedisServer
 def sentinel(directory: Path, replicas: int = 1) -> Iterator[Sentinel]:
     with replicated(directory, replicas) as (primary, servers), Sentinel(directory, primary, servers) as watching:
         yield watching
+
+
+def _online_replicas(primary: RedisServer) -> int:
+    """A replica says that its link is up before the primary counts it."""
+    listed = [value for value in primary.call("INFO", "replication").values() if isinstance(value, dict)]
+    return sum(replica.get("state") == "online" for replica in listed)
 
 
 def _in_step(replica: RedisServer) -> bool:

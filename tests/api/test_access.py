@@ -119,11 +119,8 @@ async def test_a_limit_can_be_reached_but_not_passed(keyless, limit, request_of,
 @pytest.mark.parametrize(("limit", "field"), [("PLACEMENTS", "placement"), ("GROUPS", "group")])
 async def test_placements_and_groups_are_limited_and_those_that_exist_go_on(keyless, monkeypatch, limit, field):
     monkeypatch.setattr(limits, limit, 3)
-    # In one partition, since with so low a limit they cannot spread evenly.
-    names = [name for name in map(str, range(999)) if layout.keys_named("default", name).partition == 0][:4]
-    answers = [await keyless.post("/recommend", json={"candidates": TWO, field: name}) for name in [*names, names[0]]]
-    assert [answer.status_code for answer in answers] == [200, 200, 200, 422, 200]
-    assert answers[3].json()["field"] == field
+    answers = [await keyless.post("/recommend", json={"candidates": TWO, field: name}) for name in "abcda"]
+    assert [answer.json()["recorded"] for answer in answers] == [True, True, True, False, True]
 
 
 async def test_a_body_of_millions_of_empty_lists_is_refused_before_it_is_decoded(keyless):

@@ -152,12 +152,7 @@ async def test_a_replica_in_its_first_sync_is_not_waited_for(tmp_path):
 async def test_a_full_primary_still_confirms_what_was_read_on_its_replica(tmp_path):
     with topologies.replicated(tmp_path) as (primary, (replica,)):
         async with opened(primary.url) as store:
-
-            async def waits_for_the_replica():
-                await until_available(lambda: durable_write(store))
-                return "cmdstat_wait" in primary.call("INFO", "commandstats")
-
-            await eventually_async(waits_for_the_replica)
+            await until_available(lambda: durable_write(store))
             primary.call("CONFIG", "SET", "maxmemory", 1)
             assert await store.run([op.get(KEY)], durable=True) == [b"a"]
             with replica.paused(), pytest.raises(UnavailableError, match="only 0 of 1"):
