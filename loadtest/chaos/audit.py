@@ -46,7 +46,7 @@ def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
             f"{group['group']} from {each['began']}" for group in groups for each in group["change_points"]
         ],
         **record.counts,
-        "lost": len(record.accepted - set(logged)),
+        "lost": sorted(record.accepted - set(logged)),
         "learned twice or unasked": repeats + len(unsent) - silences,
         "learned but not logged": learned - len(logged),
         "unequal ensembles": with_store(deployment.redis_url, deployment.directory, compare),

@@ -37,6 +37,7 @@ GROUPS = {
 class Click(NamedTuple):
     due: float
     decision_id: str
+    recorded: bool
 
 
 class ClickCaller:
@@ -66,7 +67,7 @@ class ClickCaller:
                 answer = response.json()
                 self._last_arms.append(answer["arm"])
                 if rng.random() < RATES[answer["arm"]]:
-                    self._clicks.put(Click(time.monotonic() + CLICK_SECONDS, answer["decision_id"]))
+                    self._clicks.put(Click(time.monotonic() + CLICK_SECONDS, answer["decision_id"], answer["recorded"]))
 
     def send_clicks(self, stopping: Event) -> None:
         failed_at = 0.0
@@ -76,7 +77,7 @@ class ClickCaller:
                 if click.due < failed_at:
                     # A browser would have sent it during the failure, and not afterwards.
                     self._record.counts["clicks given up"] += 1
-                elif not self._send(balancer, click.decision_id):
+                elif not self._send(balancer, click):
                     failed_at = time.monotonic()
 
     def _next_click(self, stopping: Event) -> Click | None:
@@ -87,18 +88,21 @@ class ClickCaller:
                 if stopping.is_set():
                     return None
 
-    def _send(self, balancer: Balancer, decision_id: str) -> bool:
+    def _send(self, balancer: Balancer, click: Click) -> bool:
         """Whether the service answered."""
+        decision_id = click.decision_id
         send = balancer.insist if self._habits.retries else balancer.attempt
         response = send("/feedback", {"decision_id": decision_id, "reward": 1})
         status = response.json()["status"] if response else None
         # After any other answer, an earlier attempt or a late decision may still make it count.
-        taken = status in ("accepted", "duplicate")
+        # An unrecorded own id's click is held, and a second attempt is a duplicate of that, with no decision to join.
+        may_be_held = self._habits.own_ids and not click.recorded
+        taken = status == "accepted" or (status == "duplicate" and not may_be_held)
         (self._record.accepted if taken else self._record.unconfirmed).add((decision_id, self.group, 1.0))
         if status is None:
             self._record.counts["clicks given up"] += 1
         elif status == 410:
             self._record.counts["clicks refused as late"] += 1
-        elif not taken and status not in (404, "held"):
+        elif not taken and status not in (404, "held", "duplicate"):
             self._record.surprises.append(f"the click on {decision_id} was answered {response}")
         return response is not None

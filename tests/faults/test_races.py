@@ -11,7 +11,7 @@ from denband.errors import UnavailableError
 from denband.serving.state import keys as layout
 from denband.store import operations as op
 from loadtest.chaos.audit import equals_undisturbed
-from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
+from tests.support.inprocess import KEYS, PLACEMENT, Intercepted, Worker, once_before
 from tests.support.shop import TWO
 
 
@@ -111,6 +111,21 @@ async def test_a_decision_left_half_filed_is_finished_by_its_reward(store):
     assert [await worker.reward("mine", 3), await worker.reward("mine", 9)] == ["accepted", "duplicate"]
     assert (await worker.recommend(["no list"], decision_id="mine")).recorded
     await assert_learned(worker, [1, 3])
+
+
+async def test_a_reward_that_overtakes_its_slow_decision_is_not_a_duplicate(store):
+    late = []
+
+    async def give_up(operations):
+        if any(operation[:2] == (op.ADD, KEYS.decisions) for operation in operations):
+            late.append(operations)
+            await fail()
+
+    slow = Worker(Intercepted(store, give_up))
+    decision = await slow.recommend()
+    worker = Worker(once_before(store, op.GET, KEYS.progress, lambda: store.run(late[0])))
+    assert (decision.recorded, await worker.reward(decision, 1)) == (False, "accepted")
+    await assert_learned(worker, [1])
 
 
 async def test_a_held_reward_survives_a_first_try_whose_group_was_then_forgotten(store):

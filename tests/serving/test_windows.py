@@ -101,3 +101,10 @@ def test_many_short_outages_do_not_raise_a_thin_groups_rate():
 def test_an_outage_through_which_no_click_came_teaches_nothing():
     progress = Progress(b"", rewarded_slots=100, silent_slots=900)
     assert learned(progress, Window(3, [gap(10, 20)]), range(8, 20), 0, Random(0)) == []
+
+
+def test_clicks_that_were_more_than_usual_do_not_vouch_for_a_run_of_lost_ones():
+    progress, rng = Progress(b"", rewarded_slots=100, silent_slots=150), Random(0)
+    window = Window(3, [gap(0, 1_000)])
+    learned(progress, window, range(1, 300), 0.6, rng)
+    assert len(learned(progress, window, range(300, 400), 0, rng)) <= 6

@@ -15,7 +15,7 @@ from denband.serving.state.groups import PROGRESS
 from denband.serving.state.keys import GroupKeys, group_keys
 from denband.serving.state.own_ids import Claim, Held, OwnId
 from denband.serving.state.placements import Placements
-from denband.serving.state.waiting import SHOWN, key_time
+from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_time
 from denband.store.interface import Store
 
 ACCEPTED, DUPLICATE, HELD = Receipt("accepted"), Receipt("duplicate"), Receipt("held")
@@ -59,11 +59,11 @@ class Rewarder:
         else:
             # It counts already, and a learner would not look for a confirmation to clear away.
             return Attached(ACCEPTED)
-        transaction = waiting.attach_feedback(keys, member)
-        if await self._store.run([*transaction, schedule.wake(keys)], durable=True) is not None:
-            return Attached(ACCEPTED, keys, key)
-        await self._check_is_repeat(keys, key, confirmed=not flags & UNCONFIRMED)
-        return Attached(DUPLICATE, keys, key)
+        transaction = [*waiting.attach_feedback(keys, member), schedule.wake(keys)]
+        while await self._store.run(transaction, durable=True) is None:
+            if await self._is_repeat(keys, member, confirmed=not flags & UNCONFIRMED):
+                return Attached(DUPLICATE, keys, key)
+        return Attached(ACCEPTED, keys, key)
 
     async def _attach_by_own_id(self, decision_id: str, arm: str | None, reward: float | None) -> Attached:
         claim = await self._find_or_hold(decision_id, arm, reward)
@@ -81,9 +81,9 @@ class Rewarder:
         if await self._store.run(transaction, durable=True) is None:
             # Whoever claimed the id may not have delivered the decision yet.
             await own_ids.deliver(self._store, claim, urgent=False)
-            if await self._store.run(transaction, durable=True) is None:
-                await self._check_is_repeat(keys, key, confirmed=True)
-                return Attached(DUPLICATE, keys, key)
+            while await self._store.run(transaction, durable=True) is None:
+                if await self._is_repeat(keys, member, confirmed=True):
+                    return Attached(DUPLICATE, keys, key)
         return Attached(ACCEPTED, keys, key)
 
     def _check_window(self, keys: GroupKeys, key: bytes) -> None:
@@ -133,13 +133,19 @@ class Rewarder:
             if await own_ids.hold(self._store, decision_id, stored, held, self._placements.longest_window()):
                 return HELD
 
-    async def _check_is_repeat(self, keys: GroupKeys, key: bytes, *, confirmed: bool) -> None:
-        """Feedback could not be attached. Raise, unless that is because its slot has had some."""
-        stored, is_waiting, answered = await self._store.read(
-            PROGRESS.get(keys), waiting.is_waiting(keys, key), waiting.get_answered_near(keys, key)
+    async def _is_repeat(self, keys: GroupKeys, member: bytes, *, confirmed: bool) -> bool:
+        """Why feedback could not be attached: True for a repeat, False if its decision has only just come."""
+        key = member[:KEY_BYTES]
+        stored, is_waiting, slot_is_taken, answered = await self._store.read(
+            PROGRESS.get(keys),
+            waiting.is_waiting(keys, key),
+            waiting.slot_has_feedback(keys, member),
+            waiting.get_answered_near(keys, key),
         )
-        if is_waiting or waiting.is_among_answered(key, answered):
-            return
+        if is_waiting:
+            return bool(slot_is_taken)
+        if waiting.is_among_answered(key, answered):
+            return True
         if not confirmed:
             cause = "the decision was answered with recorded: false, and is not waiting for a reward"
             raise self._unknown(keys.placement, cause)
@@ -150,6 +156,7 @@ class Rewarder:
             raise self._too_late(keys)
         if key >= progress.answered_from:
             raise self._unknown(keys.placement, "the store has lost the decision, as a failover or a restore can")
+        return True
 
 
 def _already_held(record: OwnId, arm: str | None, reward: float | None) -> bool:

@@ -52,6 +52,8 @@ class Progress(Struct, array_like=True, gc=False):
     silent_slots: float = 0.0
     # How many more silences the rewards that came in spite of an outage vouch for.
     vouched_silences: float = 0.0
+    # How many interrupted slots have been silent since the last reward.
+    silent_run: int = 0
 
 
 HEADER = GroupValue("header", Header)

@@ -124,6 +124,11 @@ def attach_feedback(keys: GroupKeys, member: bytes) -> Transaction:
     ]
 
 
+def slot_has_feedback(keys: GroupKeys, member: bytes) -> op.Operation:
+    slot = member[: KEY_BYTES + 1]
+    return op.count(keys.feedback, slot, op.after(slot))
+
+
 def add_feedback(keys: GroupKeys, members: Sequence[bytes]) -> op.Operation:
     return op.add(keys.feedback, members)
 

@@ -4,9 +4,12 @@ It teaches `missing_reward`, unless an outage interrupted its window: then its r
 Learning those silences would teach false zeros, and learning only the rewards would teach that everything is clicked.
 So each reward that did arrive vouches for as many silences as usually come with one, and the other silences are
 dropped. If callers retried, that keeps nearly all of them. If no reward got through, it keeps next to none.
+Lost rewards leave one long run of silences, so a run is also dropped from where it becomes improbable.
 
 A young group does not know what is usual. It finds out from the decisions that had time for most rewards to come.
 """
+
+from math import log
 
 from denband.serving.state.groups import Progress
 from denband.serving.windows import Window
@@ -16,6 +19,8 @@ REMEMBERED_REWARDS = 400
 FEWEST_REWARDS = 20
 # What up to this many rewards vouch for carries over to the next outage, since in a short one rewards are few.
 CARRIED_REWARDS = 3
+# The chance of a run of silences, at the usual ratio, below which it is not believed.
+IMPROBABLE = 0.03
 
 
 def fill_silences(
@@ -33,13 +38,15 @@ def fill_silences(
 
 def _is_vouched_for(progress: Progress, rewarded: int, silent: int) -> bool:
     progress.vouched_silences += rewarded * _silences_for_each_reward(progress)
-    if silent > progress.vouched_silences:
+    progress.silent_run = 0 if rewarded else progress.silent_run + silent
+    if silent > progress.vouched_silences or progress.silent_run > _longest_probable_run(progress):
         return False
     progress.vouched_silences -= silent
     return True
 
 
 def _note_usual(progress: Progress, rewarded: int, silent: int) -> None:
+    progress.silent_run = 0
     progress.rewarded_slots += rewarded
     progress.silent_slots += silent
     if progress.rewarded_slots > REMEMBERED_REWARDS:
@@ -48,6 +55,11 @@ def _note_usual(progress: Progress, rewarded: int, silent: int) -> None:
     if progress.vouched_silences:
         most = CARRIED_REWARDS * _silences_for_each_reward(progress)
         progress.vouched_silences = min(progress.vouched_silences, most)
+
+
+def _longest_probable_run(progress: Progress) -> float:
+    ratio = _silences_for_each_reward(progress)
+    return log(IMPROBABLE) / log(ratio / (1 + ratio)) if ratio else 0.0
 
 
 def _silences_for_each_reward(progress: Progress) -> float:
