@@ -1,10 +1,12 @@
 """Compares what callers were told with what the store holds."""
 
 import json
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from denband.models.registry import new_model
+from denband.serving import decision_ids
 from denband.serving.service import Service
 from denband.serving.state import log, published
 from denband.serving.state.keys import keys_named
@@ -13,12 +15,13 @@ from denband.serving.train.learning import observations
 from denband.store import codec
 from denband.store.interface import Store
 from denband.store.opening import with_store
-from loadtest.chaos.callers import Record
+from loadtest.chaos.callers import Outcome, Record
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment
 from loadtest.servers.processes import eventually
 
 MUST_BE_ZERO = ("lost", "learned twice or unasked", "learned but not logged", "unequal ensembles", "unexpected answers")
+NAMING_CHARACTERS = 40
 
 
 def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
@@ -30,8 +33,9 @@ def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
         lines = connection.call("GET", f"/export?placement={record.placement}").content.splitlines()
     rows = [(row["decision_id"], row["group"], row["reward"]) for row in map(json.loads, lines)]
     # A decision that was dropped has no reward.
-    logged = [(decision_id, group, reward) for decision_id, group, reward in rows if reward is not None]
-    sent = record.accepted | record.unconfirmed
+    logged = _comparable((decision_id, group, reward) for decision_id, group, reward in rows if reward is not None)
+    accepted = set(_comparable(record.accepted))
+    sent = accepted | set(_comparable(record.unconfirmed))
     unsent = [reward for *_, reward in set(logged) - sent]
     silences = unsent.count(settings["missing_reward"])
     repeats = len(logged) - len({decision_id for decision_id, *_ in logged})
@@ -46,12 +50,20 @@ def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
             f"{group['group']} from {each['began']}" for group in groups for each in group["change_points"]
         ],
         **record.counts,
-        "lost": sorted(record.accepted - set(logged)),
+        "lost": sorted(accepted - set(logged)),
         "learned twice or unasked": repeats + len(unsent) - silences,
         "learned but not logged": learned - len(logged),
         "unequal ensembles": with_store(deployment.redis_url, deployment.directory, compare),
         "unexpected answers": record.surprises[:10],
     }
+
+
+def _comparable(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """An unconfirmed decision's id ends differently in the export, so issued ids are cut to what names the decision."""
+    return [
+        (decision_id[:NAMING_CHARACTERS] if decision_id.startswith(decision_ids.PREFIX) else decision_id, group, reward)
+        for decision_id, group, reward in outcomes
+    ]
 
 
 def _finished_groups(connection: Connection, placement: str) -> list[dict[str, Any]]:

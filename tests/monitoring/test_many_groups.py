@@ -11,10 +11,10 @@ from denband.evaluation.tally import Tally
 from denband.policies.policy import Expert
 from denband.selection.evidence import Evidence, Slot
 from denband.serving.service import Service
-from denband.serving.state.keys import keys_named
+from denband.serving.state.keys import METRICS_REPORTS, keys_named
 from denband.serving.state.summaries import Summary
 from denband.store import codec
-from denband.store.operations import add, put
+from denband.store.operations import add, lifetime, put
 from loadtest.servers.processes import eventually_async
 from tests.monitoring.tools import Scrape
 
@@ -83,3 +83,7 @@ async def test_the_lift_is_the_reports_however_many_groups_there_are(store, coun
     report = await inspector.report(await inspector.summaries("home"), by_group=False)
     assert other.total("shadow_lift", period="all", bound="low") == pytest.approx(report.lift.low)
     assert other.total("shadow_verdict", period="recent", verdict="better") == 1
+    if count > lifts.GROUPS_AT_ONCE:
+        # A deleted placement's report must not stay for ever.
+        (left,) = await store.read(lifetime(METRICS_REPORTS))
+        assert left > 0

@@ -11,6 +11,9 @@ from denband.store import codec
 from denband.store.interface import Store
 from denband.store.operations import get, put, require_value
 
+# Nothing rewrites the reports once few groups are left in shadow, so they expire.
+REPORTS_SECONDS = 3_600
+
 
 class Sums(Struct, array_like=True, frozen=True):
     learned: int = 0
@@ -65,4 +68,4 @@ async def read_reports(store: Store) -> MergedReports:
 
 
 async def write_reports(store: Store, reports: MergedReports) -> None:
-    await store.run([put(METRICS_REPORTS, codec.encode(reports))])
+    await store.run([put(METRICS_REPORTS, codec.encode(reports), REPORTS_SECONDS)])
