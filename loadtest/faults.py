@@ -28,7 +28,6 @@ OUTCOME_CALLERS = 8
 SETTLED_IN = 150
 # After the last fault, enough for its windows to end and for the pages that are judged.
 RECOVERY_SECONDS = 3 * clicks.WINDOW_SECONDS + clicks.LAST_PAGES / clicks.PAGES_A_SECOND
-LEAST_BEST_SHARE = 0.9
 
 
 def inflict(deployment: Deployment, faults: list[Fault], seconds: float, calm: float) -> Counter[str]:
@@ -82,7 +81,7 @@ def run(deployment: Deployment, faults: list[Fault], seconds: float, calm: float
     }
 
 
-def misses(result: dict[str, Any]) -> list[str]:
+def misses(result: dict[str, Any], least_share: float) -> list[str]:
     found = [
         f"{name} ({callers}): {result[callers][name]}"
         for callers in ("every outcome", "only clicks")
@@ -92,7 +91,7 @@ def misses(result: dict[str, Any]) -> list[str]:
     if changes := result["only clicks"]["change points"]:
         found.append(f"changes announced though click rates were steady: {', '.join(changes)}")
     for group, share in result["best arm's share of the last pages"].items():
-        if share < LEAST_BEST_SHARE:
+        if share < least_share:
             found.append(f"the best arm ended with {share:.0%} of the pages of {group}")
     return found
 
@@ -103,7 +102,8 @@ def misses(result: dict[str, Any]) -> list[str]:
 @click.option("--seconds", type=click.FloatRange(0, 3_600), default=145.0, help="Faults go on for this long.")
 @click.option("--calm", type=click.FloatRange(0), default=5.0, help="Seconds between faults.")
 @click.option("--rate", type=click.FloatRange(1), default=800.0, help="The most pairs a second with every outcome.")
-def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: float) -> None:
+@click.option("--least-share", type=click.FloatRange(0, 1), default=0.9, help="Of the last pages, for the best arm.")
+def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: float, least_share: float) -> None:
     known = {fault.__name__: fault for fault in FAULTS[store]}
     if not known.keys() >= set(names):
         raise click.BadParameter(f"the faults for {store} are {', '.join(known)}", param_hint="--fault")
@@ -111,7 +111,7 @@ def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: 
     with deployed(store, workers=(2, 1), durable=True) as deployment:
         result = run(deployment, [known[name] for name in names or known], seconds, calm, rate)
     click.echo(json.dumps({"store": store, "seconds": round(time.monotonic() - began), **result}, indent=2))
-    if found := misses(result):
+    if found := misses(result, least_share):
         raise click.ClickException("; ".join(found))
 
 

@@ -1,5 +1,6 @@
 """Every load test, at a tiny size. Limits on speed and memory are lifted, since such a run cannot judge them."""
 
+import json
 import re
 import subprocess
 import sys
@@ -62,8 +63,13 @@ def test_it_runs(module, tmp_path):
 )
 def test_nothing_is_lost_or_mislearned_through_faults(store, faults):
     chosen = " ".join(f"--fault {fault}" for fault in faults)
-    output = run("loadtest.faults", f"--store {store} {chosen} --seconds 0 --calm 3 --rate 50")
-    assert len(re.findall(r'"accepted": \d{3}', output)) == 2
+    output = run("loadtest.faults", f"--store {store} {chosen} --seconds 0 --calm 3 --rate 50 --least-share 0")
+    result = json.loads(output)
+    clicks = result["only clicks"]
+    assert min(result["every outcome"]["accepted"], clicks["accepted"]) >= 100
+    # So short a run may end while an arm is being explored, so all its pages are judged rather than the last.
+    # The best arm's click rate is 0.6, and a random arm's is 0.27.
+    assert clicks["accepted"] / clicks["learned"] > 0.45
 
 
 @pytest.mark.parametrize("growth", [0, 15])
