@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from denband.compiled import entry, kernel
+from denband.policies.guard import EXTENT
 from denband.policies.policy import Floats
 
 Records = NDArray[Any]
@@ -51,8 +52,6 @@ def _record(fields: dict[str, Any]) -> np.dtype[Any]:
 
 _COUNT, _REAL = "<i8", "<f8"
 
-# How far out a column's or the reward's values have been. Slack widens the fence while outliers keep coming.
-EXTENT = _record({"count": _COUNT, "peak": _REAL, "second_peak": _REAL, "slack": _REAL})
 REWARDS = _record(
     {
         "extent": EXTENT,

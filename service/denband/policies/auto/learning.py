@@ -22,16 +22,15 @@ from denband.policies.auto.likelihood import weigh
 from denband.policies.auto.priors import forget_column, revise_prior, set_prior
 from denband.policies.auto.scales import (
     TINY,
-    clear_extent,
-    is_dominated,
-    is_outlier,
     jump,
     missed_hits,
     observe_reward,
     observe_value,
     reward_range,
 )
+from denband.policies.auto.tuning import NEW_UNITS
 from denband.policies.auto.warmup import OFFSET, is_refit_due, refit, store_row
+from denband.policies.guard import FENCE, clear_extent, is_dominated, is_outlier, leap
 from denband.policies.policy import Floats
 
 # What `learn_rows` needs of its caller: nothing, room for more warm-up rows or hypotheses, or to record a change.
@@ -123,7 +122,8 @@ def has_wrong_units(ensemble: Ensemble, reward: float) -> bool:
         for i in range(1, len(ensemble.columns)):
             if is_dominated(ensemble.columns[i].extent):
                 return True
-    return is_dominated(totals.rewards.extent)
+    extent = totals.rewards.extent
+    return is_dominated(extent) or NEW_UNITS < leap(extent, jump(totals.rewards, reward)) <= FENCE * (1 + extent.slack)
 
 
 @kernel
@@ -134,7 +134,8 @@ def restart(ensemble: Ensemble) -> None:
     totals.exposure = 0.0
     rewards.count = rewards.mean = rewards.variance = rewards.at_low = rewards.repeats = 0.0
     rewards.run = 0
-    clear_extent(rewards.extent)
+    if is_dominated(rewards.extent):
+        clear_extent(rewards.extent)
     for h in range(len(ensemble.hypotheses)):
         hypothesis = ensemble.hypotheses[h]
         hypothesis.weight = 0.0
@@ -181,7 +182,7 @@ def observe_row(ensemble: Ensemble, scratch: Scratch) -> None:
         if value:
             column = ensemble.columns[i]
             active += 1
-            if is_dominated(column.extent):
+            if is_dominated(column.extent) or leap(column.extent, abs(value)) > NEW_UNITS:
                 forget_column(ensemble, i)
             observe_value(column, value)
             if column.extent.count == 1:

@@ -4,8 +4,9 @@ from denband.compiled import kernel
 from denband.policies.auto.hypotheses import most_probable
 from denband.policies.auto.kalman import correct
 from denband.policies.auto.layout import CHECKPOINT, LEVEL, Ensemble, Scratch, cell
-from denband.policies.auto.scales import clear_extent, is_stuck, pool_squares
+from denband.policies.auto.scales import is_stuck, pool_squares
 from denband.policies.auto.tuning import EFFECT_PSEUDOCOUNT
+from denband.policies.guard import clear_extent
 
 # A prior is left alone until it is off by this factor.
 TOLERANCE = 1.3

@@ -1,47 +1,17 @@
-"""What is known of the rewards' and the columns' units, and the guard against values far outside them."""
+"""What is known of the rewards' and the columns' units."""
 
 from math import exp, inf, log
 
 from denband.compiled import kernel
 from denband.policies.auto.layout import WARM_UP, Ensemble, Record
-from denband.policies.auto.tuning import COUNTED_SIGNAL, FENCE, MOST_SIGNAL, SHARED_UNIT
+from denband.policies.auto.tuning import COUNTED_SIGNAL, MOST_SIGNAL, SHARED_UNIT
+from denband.policies.guard import extend
 
 # Smaller values count as zero, which keeps variances and their inverses in range.
 TINY = 1e-18
 MEMORY = 20_000.0
 # A run of equal rewards that is this unlikely, in nats, suggests a broken feed.
 UNLIKELY_RUN = 20.0
-# How many values it takes to tell an outlier from the rest.
-LEAST_VALUES = 4
-
-
-@kernel
-def is_outlier(extent: Record, distance: float) -> bool:
-    """Whether a value lies too far out to be learned. Outliers that keep coming push the fence out to meet them."""
-    if extent.count >= LEAST_VALUES and distance > FENCE * extent.peak * (1 + extent.slack):
-        extent.slack = FENCE * (1 + extent.slack)
-        return True
-    extent.slack *= 0.5
-    return False
-
-
-@kernel
-def is_dominated(extent: Record) -> bool:
-    """Whether one value dwarfs all others, so that whatever was scaled by it is wrong."""
-    return bool(extent.count >= LEAST_VALUES and extent.peak > FENCE**2 * extent.second_peak)
-
-
-@kernel
-def extend(extent: Record, distance: float) -> None:
-    extent.count += 1
-    extent.second_peak = max(extent.second_peak, min(extent.peak, distance))
-    extent.peak = max(extent.peak, distance)
-
-
-@kernel
-def clear_extent(extent: Record) -> None:
-    extent.count = 0
-    extent.peak = extent.second_peak = extent.slack = 0.0
 
 
 @kernel

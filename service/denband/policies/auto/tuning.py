@@ -6,8 +6,8 @@ DENSE_EXPLORATION = 0.7
 SPARSE_COUNT_EXPLORATION = 1.5
 ADMISSIBLE = 0.003
 
-# A value this many times further out than any before it is an outlier.
-FENCE = 50.0
+# A believed value this many times further out than any before it means that the units have changed.
+NEW_UNITS = 2_500.0
 
 # The prior on coefficients. Counted rewards are expected to vary, between arms, by this share of their squared odds.
 COUNTED_SIGNAL = 0.12
