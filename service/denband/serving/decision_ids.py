@@ -12,7 +12,8 @@ from denband.serving.state.keys import GROUP_ID_BYTES
 from denband.serving.state.waiting import KEY_BYTES, KEY_TIME_BYTES, Decision
 
 PREFIX = "dnb_"
-SLATE, UNCONFIRMED, DEFERRED = 1, 2, 4
+# The flags follow from the stored decision alone, so that an export can give the id that the caller was given.
+SLATE, DEFERRED = 1, 4
 SIGNATURE_BYTES = 8
 
 _SIGNED_BYTES = GROUP_ID_BYTES + KEY_BYTES + 1

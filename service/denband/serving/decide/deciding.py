@@ -23,7 +23,7 @@ from denband.models.model import Scorer
 from denband.serving import decision_ids, pacing
 from denband.serving.catalogue import Catalogue
 from denband.serving.decide.choosing import choose, explain
-from denband.serving.decision_ids import UNCONFIRMED, KeyClock
+from denband.serving.decision_ids import KeyClock
 from denband.serving.events import Events
 from denband.serving.groups import Groups, ServingCopy
 from denband.serving.patience import while_store_answers
@@ -193,7 +193,7 @@ class Decider:
         return first.recommendation
 
     def _with_id(self, answer: Recommendation, keys: GroupKeys, key: bytes, decision: Decision) -> Recommendation:
-        flags = decision_ids.flags_of(decision) | (0 if answer.recorded else UNCONFIRMED)
+        flags = decision_ids.flags_of(decision)
         answer.decision_id = decision.own_id or decision_ids.issue(self._placements.salt, keys.id, key, flags)
         self._events[answer.mode if answer.recorded else "unrecorded", keys.placement] += 1
         return answer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from denband.answers import Receipt
 from denband.errors import NotFoundError, UnavailableError, WindowClosedError
 from denband.serving import decision_ids
-from denband.serving.decision_ids import DEFERRED, SLATE, UNCONFIRMED
+from denband.serving.decision_ids import DEFERRED, SLATE
 from denband.serving.events import Events
 from denband.serving.heartbeat import Heartbeat
 from denband.serving.requests import slot_of
@@ -19,6 +19,7 @@ from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_time
 from denband.store.interface import Store
 
 ACCEPTED, DUPLICATE, HELD = Receipt("accepted"), Receipt("duplicate"), Receipt("held")
+NOT_STORED = "the store does not have the decision: it was answered with recorded: false"
 
 
 @dataclass(slots=True)
@@ -61,7 +62,7 @@ class Rewarder:
             return Attached(ACCEPTED)
         transaction = [*waiting.attach_feedback(keys, member), schedule.wake(keys)]
         while await self._store.run(transaction, durable=True) is None:
-            if await self._is_repeat(keys, member, confirmed=not flags & UNCONFIRMED):
+            if await self._is_repeat(keys, member):
                 return Attached(DUPLICATE, keys, key)
         return Attached(ACCEPTED, keys, key)
 
@@ -82,7 +83,7 @@ class Rewarder:
             # Whoever claimed the id may not have delivered the decision yet.
             await own_ids.deliver(self._store, claim, urgent=False)
             while await self._store.run(transaction, durable=True) is None:
-                if await self._is_repeat(keys, member, confirmed=True):
+                if await self._is_repeat(keys, member):
                     return Attached(DUPLICATE, keys, key)
         return Attached(ACCEPTED, keys, key)
 
@@ -133,7 +134,7 @@ class Rewarder:
             if await own_ids.hold(self._store, decision_id, stored, held, self._placements.longest_window()):
                 return HELD
 
-    async def _is_repeat(self, keys: GroupKeys, member: bytes, *, confirmed: bool) -> bool:
+    async def _is_repeat(self, keys: GroupKeys, member: bytes) -> bool:
         """Why feedback could not be attached: True for a repeat, False if its decision has only just come."""
         key = member[:KEY_BYTES]
         stored, is_waiting, slot_is_taken, answered = await self._store.read(
@@ -146,16 +147,13 @@ class Rewarder:
             return bool(slot_is_taken)
         if waiting.is_among_answered(key, answered):
             return True
-        if not confirmed:
-            cause = "the decision was answered with recorded: false, and is not waiting for a reward"
-            raise self._unknown(keys.placement, cause)
         progress = PROGRESS.decode(stored) if stored else None
         if progress is None or key_time(progress.created) > key_time(key):
-            raise self._unknown(keys.placement, "the decision's group has been forgotten")
+            raise self._unknown(keys.placement, f"{NOT_STORED}, or its group has been forgotten")
         if key <= progress.expired_through:
             raise self._too_late(keys)
         if key >= progress.answered_from:
-            raise self._unknown(keys.placement, "the store has lost the decision, as a failover or a restore can")
+            raise self._unknown(keys.placement, f"{NOT_STORED}, or a failover or a restore has lost it")
         return True
 
 
