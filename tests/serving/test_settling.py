@@ -7,6 +7,7 @@ import pytest
 
 from denband.serving.state import keys as layout
 from denband.serving.state.groups import Progress
+from denband.serving.state.outages import Outage
 from denband.serving.state.waiting import SHOWN, Decision, feedback_member
 from denband.serving.train.joining import Join, ReadAhead
 from denband.serving.windows import Window
@@ -36,9 +37,9 @@ class Caller:
     async def answer(self, number, reward, slot=0):
         await self.store.run([op.add(KEYS.feedback, [feedback_member(self.key(number), slot, reward)])])
 
-    async def settle(self, expired=0):
+    async def settle(self, expired=0, outages=()):
         """Settle all that can be, with the first `expired` decisions out of time."""
-        window = Window(time.time() - self.start - 100 * expired + 50)
+        window = Window(time.time() - self.start - 100 * expired + 50, outages)
         while True:
             joined = await Join(self.store, KEYS, self.read_ahead, window, 0.0).run()
             self.learned += [
@@ -66,6 +67,20 @@ async def test_a_caller_that_sends_only_clicks_is_learned_in_decision_order(call
         if turn % 37 == 0:
             await caller.settle(expired=max(turn - 300, 0))
     assert await caller.settle(expired=1_200) == list(range(1_200))
+
+
+@pytest.mark.parametrize("lost_from", [126, 200])
+async def test_a_run_of_lost_clicks_teaches_no_zero_even_where_a_read_ends_in_it(caller, lost_from):
+    lost = range(lost_from, lost_from + 30)
+    for turn in range(300):
+        await caller.decide()
+        # More pages than usual are clicked from the outage on, so there are rewards to vouch for the lost ones.
+        if turn not in lost and (turn % 2 or turn >= 100):
+            await caller.answer(turn, 1)
+    # Windows last 50 decisions, so this interrupts the decisions from 100 on.
+    outage = Outage(caller.start + 15_000, caller.start + 30_000, 15_000)
+    settled = await caller.settle(expired=LONG_AGO // 100 - 50, outages=[outage])
+    assert settled == [number for number in range(300) if number not in lost]
 
 
 async def test_clicks_do_not_run_ahead_of_zeros_that_are_reported_later(caller):

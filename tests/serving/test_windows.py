@@ -2,6 +2,7 @@
 
 import math
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,8 @@ from hypothesis import strategies as st
 
 from denband.serving.state.groups import Progress
 from denband.serving.state.outages import MOST_OUTAGES, Outage, ending_with
-from denband.serving.train.silences import fill_silences
+from denband.serving.state.waiting import first_key_at
+from denband.serving.train.silences import REMEMBERED_ARMS, believed
 from denband.serving.windows import Window
 
 
@@ -69,11 +71,19 @@ def test_failures_that_keep_coming_hold_a_window_only_for_a_while():
     assert window.oldest_open(900) > 860
 
 
-def learned(progress, window, times, chance, rng):
-    clicks = {made: 1.0 if rng.random() < chance else None for made in times}
-    rewards = [fill_silences(progress, [click], made, window, 0.0)[0] for made, click in clicks.items()]
-    assert rewards.count(1) == list(clicks.values()).count(1)
-    return [reward for reward in rewards if reward is not None]
+def page(made, arm, clicked):
+    return SimpleNamespace(key=first_key_at(made), decision=SimpleNamespace(arms=[arm]), rewards=[clicked or None])
+
+
+def learned(progress, window, times, chance, rng, arm="a"):
+    """The rewards that pages at these times teach. They are settled a few at a time."""
+    pages, rewards = [page(made, arm, rng.random() < chance) for made in times], []
+    for start in range(0, len(pages), 7):
+        done, later = pages[start : start + 7], pages[start + 7 : start + 71]
+        for each, counts in zip(done, believed(progress, window, done, later), strict=True):
+            if each.rewards[0] or counts:
+                rewards.append(each.rewards[0] or 0)
+    return rewards
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.3])
@@ -107,4 +117,18 @@ def test_clicks_that_were_more_than_usual_do_not_vouch_for_a_run_of_lost_ones():
     progress, rng = Progress(b"", rewarded_slots=100, silent_slots=150), Random(0)
     window = Window(3, [gap(0, 1_000)])
     learned(progress, window, range(1, 300), 0.6, rng)
-    assert len(learned(progress, window, range(300, 400), 0, rng)) <= 6
+    assert learned(progress, window, range(300, 400), 0, rng) == []
+
+
+def test_a_poor_arm_that_is_explored_during_an_outage_keeps_its_silences_if_clicks_are_retried():
+    progress, window, rng = Progress(b""), Window(3, [gap(3_000, 4_000)]), Random(0)
+    learned(progress, window, range(100), 0.1, rng, arm="poor")
+    learned(progress, window, range(100, 2_900), 0.6, rng, arm="best")
+    during = learned(progress, window, range(3_000, 4_000), 0.1, rng, arm="poor")
+    assert sum(during) / len(during) < 0.15
+
+
+def test_only_the_arms_shown_last_have_chances_of_their_own():
+    progress = Progress(b"")
+    believed(progress, Window(3), [page(number, f"arm-{number}", clicked=False) for number in range(100)], [])
+    assert len(progress.arm_slots) == REMEMBERED_ARMS

@@ -50,10 +50,12 @@ class Progress(Struct, array_like=True, gc=False):
     # Recent slots with a reward and without one, outside outages.
     rewarded_slots: float = 0.0
     silent_slots: float = 0.0
-    # How many more silences the rewards that came in spite of an outage vouch for.
-    vouched_silences: float = 0.0
-    # How many interrupted slots have been silent since the last reward.
-    silent_run: int = 0
+    # The interrupted slots that were learned had this many more rewards than is usual for their arms.
+    spare_rewards: float = 0.0
+    # How improbable the interrupted silences since the last reward are.
+    run_surprise: float = 0.0
+    # Rewarded and silent slots outside outages, by the checksum of the arm's id. The arm shown last is last.
+    arm_slots: dict[int, tuple[int, int]] = {}
 
 
 HEADER = GroupValue("header", Header)

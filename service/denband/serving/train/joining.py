@@ -95,6 +95,8 @@ class Join:
             ahead = await self._chunk(decisions, limit, feedback, 2 * limit)
             if read_ahead.past_stragglers:
                 await self._read_on(ahead)
+            if ahead.truncated and self._is_doubtful_silence(ahead.waiting[-1]):
+                ahead.beyond = (await self._following(ahead)).waiting
             passed = await self._passed(progress) if frontier else Chunk()
             settlement = settle(progress, passed, ahead, Rule(self._window, self._missing_reward, self._now))
             records: list[Record] | None = []
@@ -118,16 +120,24 @@ class Join:
 
     async def _read_on(self, ahead: Chunk) -> None:
         """Extend the chunk until it has enough answered decisions to show that the caller reports every outcome."""
-        keys, answered = self._keys, sum(each.answered for each in ahead.waiting)
+        answered = sum(each.answered for each in ahead.waiting)
         while ahead.truncated and answered < RECENT_DECISIONS and len(ahead.waiting) < LARGEST_CHUNK:
-            start, limit = key_after(ahead.waiting[-1].key), RECENT_DECISIONS
-            decisions, feedback = await self._store.read(
-                waiting.get_decisions(keys, start, b"", limit), waiting.get_feedback(keys, start, b"", 2 * limit)
-            )
-            more = await self._chunk(decisions, limit, feedback, 2 * limit)
+            more = await self._following(ahead)
             ahead.waiting += more.waiting
             ahead.truncated = more.truncated
             answered += sum(each.answered for each in more.waiting)
+
+    async def _following(self, chunk: Chunk) -> Chunk:
+        keys, start, limit = self._keys, key_after(chunk.waiting[-1].key), RECENT_DECISIONS
+        decisions, feedback = await self._store.read(
+            waiting.get_decisions(keys, start, b"", limit), waiting.get_feedback(keys, start, b"", 2 * limit)
+        )
+        return await self._chunk(decisions, limit, feedback, 2 * limit)
+
+    def _is_doubtful_silence(self, last: Waiting) -> bool:
+        """Whether it is about to be settled, and may be part of a run that lost rewards have left."""
+        made = key_time(last.key)
+        return not last.answered and self._window.interrupted(made) and self._window.deadline(made) <= self._now
 
     async def _passed(self, progress: Progress) -> Chunk:
         """The oldest decisions below the frontier and, if they could be settled, any others there with feedback."""

@@ -5,14 +5,16 @@ Decisions therefore settle in order. The exception is a caller that evidently re
 the few decisions that it has not answered, are passed over, and settle when their reward comes or their window ends.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec import structs
 
 from denband.serving.state.groups import Progress
 from denband.serving.state.log import Settled
 from denband.serving.state.waiting import KEY_BYTES, SHOWN, decode_decision, decode_feedback, key_after, key_time
-from denband.serving.train.silences import fill_silences
+from denband.serving.train.silences import believed
 from denband.serving.windows import Window
 
 RECENT_DECISIONS = 64
@@ -53,6 +55,8 @@ class Chunk:
     # Those of the following that have feedback, if they were looked for, and whether none of the others counts.
     later_with_feedback: list[Waiting] = field(default_factory=list)
     rest_unseen: bool = False
+    # The next few, if they were read to see where a run of silences ends. They are not settled.
+    beyond: list[Waiting] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -163,7 +167,8 @@ def settle(progress: Progress, passed: Chunk, ahead: Chunk, rule: Rule) -> Settl
         new.overtook = progress.overtook or any(not waiting.decision.deferred for waiting in walk.stragglers)
     if walk.expired:
         new.expired_through = max(progress.expired_through, walk.expired[-1].key)
-    return Settlement(new, walk.done, _outcomes(new, walk.done, rule), walk.expired)
+    read = chain(passed.waiting, ahead.waiting, ahead.beyond)
+    return Settlement(new, walk.done, _outcomes(new, walk.done, read, rule), walk.expired)
 
 
 def _reach(progress: Progress, ahead: Chunk, in_order: bool, rule: Rule) -> int:
@@ -192,13 +197,15 @@ def _reach_past_stragglers(reporting: Reporting, decisions: list[Waiting], start
     return reach
 
 
-def _outcomes(progress: Progress, done: list[Waiting], rule: Rule) -> list[Settled]:
+def _outcomes(progress: Progress, done: list[Waiting], read: Iterable[Waiting], rule: Rule) -> list[Settled]:
     """What there is to learn from the decisions that are done, counted into `progress`."""
+    seen = [waiting for waiting in done if not waiting.unseen]
+    later = (waiting for waiting in read if waiting.key > done[-1].key and not waiting.unseen)
     settled = []
-    for waiting in done:
-        if waiting.unseen:
-            continue
-        rewards = fill_silences(progress, waiting.rewards, key_time(waiting.key), rule.window, rule.missing_reward)
+    for waiting, silences_count in zip(seen, believed(progress, rule.window, seen, later), strict=True):
+        rewards = waiting.rewards
+        if silences_count and not waiting.answered:
+            rewards = [rule.missing_reward if reward is None else reward for reward in rewards]
         progress.answered += waiting.answered
         if rewards.count(None) < len(rewards):
             settled.append(Settled(waiting.key, waiting.decision, rewards))
