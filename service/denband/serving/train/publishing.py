@@ -16,8 +16,9 @@ from denband.serving.train.ensembles import Cached
 from denband.store import codec
 from denband.store.interface import Store
 
-# A checkpoint is written once the log since the last has grown as large as the state, or at least this large.
+# However little is retained, the log grows by this much between checkpoints, and by this share of the model's size.
 LEAST_CHECKPOINT_BYTES = 2**15
+LEAST_CHECKPOINT_SHARE = 1 / 16
 # About how much of a model's size its serving copy has.
 SCORER_SHARE = 0.25
 
@@ -48,7 +49,7 @@ class Publisher:
         self.published_bytes += len(member)
         transaction = [*_conditions(keys, cached, version), *_publication(keys, cached, member)]
         grown = ensemble.offset - cached.checkpoint_offset
-        if must_trim or grown >= max(LEAST_CHECKPOINT_BYTES, model_bytes):
+        if must_trim or grown >= _bytes_between_checkpoints(model_bytes, kept_bytes):
             transaction += await pacing.run(cost, _checkpointing, keys, ensemble, kept_bytes, learning=True)
 
         outcome = await self._store.run(transaction)
@@ -73,6 +74,14 @@ class Publisher:
     async def _is_overtaken(self, keys: GroupKeys, cached: Cached, version: bytes) -> bool:
         conditions = [HEADER.require(keys, cached.stored_header), published.require_newer_scorers(keys, version, 1)]
         return await self._store.run(conditions) is not None
+
+
+def _bytes_between_checkpoints(model_bytes: int, kept_bytes: int) -> float:
+    """As many as the model has, so that checkpoints cost no more than the log.
+
+    Only a checkpoint trims the log, so they come sooner where that many would more than double what is retained.
+    """
+    return max(min(model_bytes, kept_bytes), LEAST_CHECKPOINT_BYTES, LEAST_CHECKPOINT_SHARE * model_bytes)
 
 
 def _conditions(keys: GroupKeys, cached: Cached, version: bytes) -> Transaction:
