@@ -4,7 +4,8 @@ import pytest
 
 from denband import limits
 from denband.errors import InvalidInputError
-from tests.support.inprocess import PLACEMENT, Worker
+from denband.store import operations as op
+from tests.support.inprocess import KEYS, PLACEMENT, Intercepted, Worker
 
 
 async def test_too_many_groups_harm_only_their_own_placement_and_one_call_cleans_up(store, monkeypatch, caplog):
@@ -29,3 +30,17 @@ async def test_mistyped_placements_are_answered_and_can_be_removed(store, monkey
         await worker.manager.configure("d", {"epsilon": 0.1})
     await worker.manager.forget_placement("b")
     assert (await worker.recommend(placement="d")).recorded
+
+
+async def test_groups_that_come_and_go_are_not_counted_for_each_new_one(store):
+    counts = []
+
+    async def note_count(operations):
+        if operations == (op.count(KEYS.summaries, KEYS.placement, op.after(KEYS.placement)),):
+            counts.append(operations)
+
+    worker = Worker(Intercepted(store, note_count))
+    for number in range(20):
+        assert (await worker.recommend(group=f"user-{number}")).recorded
+        await worker.manager.forget_group(PLACEMENT, f"user-{number}")
+    assert len(counts) == 1

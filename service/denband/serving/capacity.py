@@ -2,6 +2,8 @@
 
 import time
 
+from cachetools import LRUCache
+
 from denband import limits
 from denband.errors import NoRoomError
 from denband.serving.state import summaries
@@ -18,7 +20,7 @@ class Capacity:
     def __init__(self, store: Store) -> None:
         self._store = store
         # By placement: how many groups this worker may add before it counts again, and until when it may add none.
-        self._allowances: dict[bytes, int] = {}
+        self._allowances: LRUCache[bytes, int] = LRUCache(limits.PLACEMENTS)
         self._full_until: dict[bytes, float] = {}
 
     async def reserve(self, placement: bytes, *, urgent: bool) -> None:
@@ -29,9 +31,8 @@ class Capacity:
             raise NoRoomError("group", f"the placement already has {limits.GROUPS:,} groups, the limit; delete some")
         self._allowances[placement] -= 1
 
-    def recount(self, placement: bytes) -> None:
-        """Groups have been removed."""
-        self._allowances.pop(placement, None)
+    def release(self, placement: bytes) -> None:
+        """A group has been removed. An allowance still holds, so groups that come and go are not counted each time."""
         self._full_until.pop(placement, None)
 
     async def _count(self, placement: bytes, urgent: bool) -> None:

@@ -89,7 +89,7 @@ class Groups:
         # The visit finds nothing, and frees the ensemble in its learner's memory.
         outcome = await self._store.run([summaries.exists(keys), *erase(keys), schedule.wake(keys)], durable=True)
         self.copies.pop(keys.id, None)
-        self._capacity.recount(keys.placement)
+        self._capacity.release(keys.placement)
         return outcome != [0]
 
     async def _open(
