@@ -2,7 +2,9 @@
 
 Two replicas, with three workers in all, have default settings. Eight callers report every outcome, and four send only
 clicks. The run fails if an accepted reward is lost or learned twice, an ensemble differs from one undisturbed pass over
-its log, a change is announced where only clicks are sent, or the best arm there ends with under 90% of pages.
+its log, or the groups that send only clicks are misled. They are misled if an arm's logged click rate is wrong, a
+change is announced, the best arm ends with under 90% of pages, or more than a few zeros are false. A zero is false if
+its page was never shown, or was clicked in time. A few are allowed, since a worker may die just before it answers.
 """
 
 import json
@@ -59,7 +61,7 @@ def run(deployment: Deployment, faults: list[Fault], seconds: float, calm: float
     with Connection(deployment.url) as connection:
         connection.call("PATCH", f"/placements/{outcomes.PLACEMENT}", outcomes.SETTINGS)
         connection.call("PATCH", f"/placements/{clicks.PLACEMENT}", clicks.SETTINGS)
-    of_outcomes, of_clicks = Record(outcomes.PLACEMENT), Record(clicks.PLACEMENT)
+    of_outcomes, of_clicks = Record(outcomes.PLACEMENT), Record(clicks.PLACEMENT, clicks.RATES)
     failovers = deployment.sentinel is not None
     jobs = [
         outcomes.OutcomeCaller(urls, of_outcomes, numbers, rate / OUTCOME_CALLERS, failovers).run
@@ -81,13 +83,16 @@ def run(deployment: Deployment, faults: list[Fault], seconds: float, calm: float
     }
 
 
-def misses(result: dict[str, Any], least_share: float) -> list[str]:
+def misses(result: dict[str, Any], least_share: float, most_false: float) -> list[str]:
     found = [
         f"{name} ({callers}): {result[callers][name]}"
         for callers in ("every outcome", "only clicks")
         for name in MUST_BE_ZERO
         if result[callers][name]
     ]
+    false_zeros, zeros = sum(result["only clicks"]["false zeros"].values()), result["only clicks"]["silences learned"]
+    if false_zeros > most_false * zeros:
+        found.append(f"{false_zeros} of the {zeros} zeros that were learned are false")
     if changes := result["only clicks"]["change points"]:
         found.append(f"changes announced though click rates were steady: {', '.join(changes)}")
     for group, share in result["best arm's share of the last pages"].items():
@@ -103,7 +108,10 @@ def misses(result: dict[str, Any], least_share: float) -> list[str]:
 @click.option("--calm", type=click.FloatRange(0), default=5.0, help="Seconds between faults.")
 @click.option("--rate", type=click.FloatRange(1), default=800.0, help="The most pairs a second with every outcome.")
 @click.option("--least-share", type=click.FloatRange(0, 1), default=0.9, help="Of the last pages, for the best arm.")
-def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: float, least_share: float) -> None:
+@click.option("--most-false", type=click.FloatRange(0, 1), default=0.005, help="The share of zeros that may be false.")
+def main(
+    store: str, names: tuple[str, ...], seconds: float, calm: float, rate: float, least_share: float, most_false: float
+) -> None:
     known = {fault.__name__: fault for fault in FAULTS[store]}
     if not known.keys() >= set(names):
         raise click.BadParameter(f"the faults for {store} are {', '.join(known)}", param_hint="--fault")
@@ -111,7 +119,7 @@ def main(store: str, names: tuple[str, ...], seconds: float, calm: float, rate: 
     with deployed(store, workers=(2, 1), durable=True) as deployment:
         result = run(deployment, [known[name] for name in names or known], seconds, calm, rate)
     click.echo(json.dumps({"store": store, "seconds": round(time.monotonic() - began), **result}, indent=2))
-    if found := misses(result, least_share):
+    if found := misses(result, least_share, most_false):
         raise click.ClickException("; ".join(found))
 
 

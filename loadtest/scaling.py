@@ -1,15 +1,15 @@
 """Compares the CPU that a pair costs at a usual size, and with ten times the log and ten times the groups.
 
-Two services run side by side and are measured in turn, with pairs of one kind at one pace to one busy group, or
-each to a new one. The other groups lie idle. Where only clicks are sent, ten times as many decisions wait. CPU is that
-of the worker and of Redis, learning included. The run fails if the large service costs more than the limit allows.
+Two services run side by side, and get pairs of one kind alternately, so that the machine's changing speed is the same
+for both. The pairs go to one busy group, or each to a new one. The other groups lie idle. Where only clicks are sent,
+ten times as many decisions wait. CPU is that of the worker and of Redis, learning included. The run fails if the large
+service costs more than the limit allows.
 """
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import count, islice
-from statistics import median
+from itertools import count, cycle, islice
 
 import click
 import numpy as np
@@ -35,7 +35,7 @@ class Shop:
     """A service, and the traffic that it gets."""
 
     def __init__(self, deployment: Deployment) -> None:
-        self._url, self._meter = deployment.url, Meter(*deployment.process_ids())
+        self._url, self.meter = deployment.url, Meter(*deployment.process_ids())
         self._connection = Connection(self._url, TIMEOUT_SECONDS)
         self._rng, self._new_groups = np.random.default_rng(0), count()
         vectors = self._rng.standard_normal((1_000, FEATURES)) / np.sqrt(FEATURES)
@@ -51,7 +51,7 @@ class Shop:
         self._post_all(history, [self._history(["outcomes"] * DECISIONS_AN_ENTRY) for _ in entries])
         unanswered = {"placement": PLACEMENT, "group": "clicks", "candidates": self._items[:1]}
         self._post_all("/recommend", [encoded(unanswered)] * decisions)
-        self._meter.await_idle()
+        self.meter.await_idle()
 
     def pair(self) -> None:
         self._visit("outcomes")
@@ -65,16 +65,8 @@ class Shop:
     def page_or_click(self) -> None:
         self._visit("clicks", only_clicks=True)
 
-    def microseconds(self, visit: Callable[["Shop"], None], visits: int) -> float:
-        # The service may have closed a connection that lay idle.
-        self._connection.close()
-        before = self._meter.seconds()
-        for _ in islice(schedule(PAIRS_A_SECOND), visits):
-            visit(self)
-        self._meter.await_idle()
-        return (self._meter.seconds() - before) / visits * 1e6
-
     def close(self) -> None:
+        """The next call connects again."""
         self._connection.close()
 
     def _visit(self, group: str, path: str = "/feedback", only_clicks: bool = False) -> None:
@@ -115,8 +107,24 @@ PAIRS = {
 }
 
 
+def microseconds(usual: Shop, large: Shop, visit: Callable[[Shop], None], visits: int) -> tuple[float, float]:
+    """The CPU that a visit costs each of the two."""
+    before = {shop: shop.meter.seconds() for shop in (usual, large)}
+    for shop in before:
+        # The service may have closed a connection that lay idle.
+        shop.close()
+    orders = cycle([(usual, large), (large, usual)])
+    for _ in islice(schedule(PAIRS_A_SECOND), visits):
+        for shop in next(orders):
+            visit(shop)
+    for shop in before:
+        shop.meter.await_idle()
+    usual_cost, large_cost = ((shop.meter.seconds() - began) / visits * 1e6 for shop, began in before.items())
+    return usual_cost, large_cost
+
+
 def measure(store: str, logged: int, groups: int, pairs: int, runs: int) -> dict[str, tuple[float, float]]:
-    """For each kind of pair, the median microseconds at the usual size and at the large one."""
+    """For each kind of pair, the microseconds at the usual size and at the large one, in the run of median ratio."""
     with (
         deployed(store) as usual_service,
         deployed(store) as large_service,
@@ -127,8 +135,8 @@ def measure(store: str, logged: int, groups: int, pairs: int, runs: int) -> dict
         large.fill(GROWTH * logged, GROWTH * groups)
         costs = {}
         for name, pair in PAIRS.items():
-            in_turn = [(usual.microseconds(pair, pairs), large.microseconds(pair, pairs)) for _ in range(runs)]
-            costs[name] = median(cost for cost, _ in in_turn), median(cost for _, cost in in_turn)
+            measured = [microseconds(usual, large, pair, pairs) for _ in range(runs)]
+            costs[name] = sorted(measured, key=lambda run: run[1] / run[0])[runs // 2]
         return costs
 
 

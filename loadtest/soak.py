@@ -2,12 +2,13 @@
 
 The traffic fills each of a worker's bounded caches in the first third of the default hour, so only the rest is judged.
 Some caches are emptied when full, which makes memory rise and fall, so the trend is that of the peaks of equal periods.
-Samples are written as they are taken.
+Samples are written as they are taken, and Redis's memory is printed by kind of key before and after each period.
 """
 
 import csv
+import re
 import time
-from collections import deque
+from collections import Counter, deque
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -18,6 +19,7 @@ import numpy as np
 import psutil
 from scipy.stats import theilslopes
 
+from denband.serving.pacing import chunks
 from loadtest.options import run_program
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment, deployed
@@ -40,6 +42,9 @@ PERIODS = 8
 REHEARSAL_DECISIONS = 300
 # By then, learners have noticed that their groups are gone.
 CLEAN_UP_SECONDS = 3
+# A key's kind follows its partition, and its group's id if it has one.
+KIND = re.compile(rb"denband:\{\d+\}:(?:[\w-]{20}:)?([a-z-]+)")
+KEYS_AT_ONCE = 1_000
 
 Json = dict[str, Any]
 
@@ -132,7 +137,28 @@ class Visitors:
 def lasting_keys(redis: RedisServer) -> set[bytes]:
     time.sleep(CLEAN_UP_SECONDS)
     with redis.client() as client:
-        return {key for key in client.scan_iter(count=1_000) if client.pttl(key) == -1}
+        return {key for key in client.scan_iter(count=KEYS_AT_ONCE) if client.pttl(key) == -1}
+
+
+def memory_by_kind(redis: RedisServer) -> Counter[str]:
+    """In bytes. `overhead` is what Redis holds besides its keys, such as buffers."""
+    sizes: Counter[str] = Counter()
+    with redis.client() as client:
+        for keys in chunks(list(set(client.scan_iter(count=KEYS_AT_ONCE))), KEYS_AT_ONCE):
+            pipeline = client.pipeline(transaction=False)
+            for key in keys:
+                pipeline.memory_usage(key, samples=0)
+            for key, size in zip(keys, pipeline.execute(), strict=True):
+                # A key may have gone since it was listed.
+                sizes[KIND.match(key)[1].decode()] += size or 0
+        sizes["overhead"] = client.info()["used_memory"] - sizes.total()
+    return sizes
+
+
+def print_kinds(redis: RedisServer, minutes: float) -> None:
+    sizes = {kind: round(size / 2**20, 1) for kind, size in memory_by_kind(redis).most_common()}
+    listed = ", ".join(f"{kind} {size}" for kind, size in sizes.items() if size)
+    click.echo(f"Redis after {minutes:.1f} minutes, MiB: {listed}")
 
 
 def rehearse(connection: Connection) -> None:
@@ -149,6 +175,7 @@ def soak(deployment: Deployment, visitors: Visitors, minutes: float, rate: float
     writer.writerow(Sample._fields)
     # At most one a second, but enough for each period.
     wanted = min(SAMPLES, max(round(60 * minutes), 2 * PERIODS))
+    period_bounds = {wanted, *(period[0] for period in periods(wanted))}
     began = time.monotonic()
     for _ in schedule(rate):
         visitors.visit()
@@ -159,14 +186,21 @@ def soak(deployment: Deployment, visitors: Visitors, minutes: float, rate: float
             writer.writerow(samples[-1])
             file.flush()
             visitors.look()
+            if len(samples) in period_bounds:
+                print_kinds(deployment.redis, elapsed)
         if len(samples) == wanted:
             break
     return samples
 
 
+def periods(samples: int) -> list[np.ndarray]:
+    """The numbers of the samples in each period that is judged."""
+    return np.array_split(np.arange(samples // 3, samples), PERIODS)
+
+
 def trend(minutes: list[float], sizes: list[float]) -> tuple[list[float], float]:
     """The peak of each period after the first third, and their growth in an hour. One odd peak does not move that."""
-    judged = np.array_split(np.arange(len(sizes) // 3, len(sizes)), PERIODS)
+    judged = periods(len(sizes))
     peaks = [float(np.take(sizes, period).max()) for period in judged]
     hours = [np.take(minutes, period).mean() / 60 for period in judged]
     return peaks, float(theilslopes(peaks, hours).slope)

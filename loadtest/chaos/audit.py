@@ -1,12 +1,13 @@
 """Compares what callers were told with what the store holds."""
 
 import json
-from collections.abc import Iterable
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
+from scipy.stats import binomtest
+
 from denband.models.registry import new_model
-from denband.serving import decision_ids
 from denband.serving.service import Service
 from denband.serving.state import log, published
 from denband.serving.state.keys import keys_named
@@ -15,13 +16,23 @@ from denband.serving.train.learning import observations
 from denband.store import codec
 from denband.store.interface import Store
 from denband.store.opening import with_store
-from loadtest.chaos.callers import Outcome, Record
+from loadtest.chaos.callers import Record
 from loadtest.servers.connection import Connection
 from loadtest.servers.deployment import Deployment
 from loadtest.servers.processes import eventually
 
-MUST_BE_ZERO = ("lost", "learned twice or unasked", "learned but not logged", "unequal ensembles", "unexpected answers")
-NAMING_CHARACTERS = 40
+MUST_BE_ZERO = (
+    "lost",
+    "learned twice or unasked",
+    "learned but not logged",
+    "mislearned rates",
+    "unequal ensembles",
+    "unexpected answers",
+)
+# A logged click rate is wrong if the true one would give it with less than this chance.
+SIGNIFICANCE = 1e-6
+
+Row = dict[str, Any]
 
 
 def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
@@ -31,38 +42,43 @@ def audit(deployment: Deployment, record: Record) -> dict[str, Any]:
         settings = connection.call("PATCH", path, {"reward_window_seconds": 0.001}).json()
         groups = eventually(lambda: _finished_groups(connection, record.placement), 120, poll_seconds=0.25)
         lines = connection.call("GET", f"/export?placement={record.placement}").content.splitlines()
-    rows = [(row["decision_id"], row["group"], row["reward"]) for row in map(json.loads, lines)]
     # A decision that was dropped has no reward.
-    logged = _comparable((decision_id, group, reward) for decision_id, group, reward in rows if reward is not None)
-    accepted = set(_comparable(record.accepted))
-    sent = accepted | set(_comparable(record.unconfirmed))
-    unsent = [reward for *_, reward in set(logged) - sent]
-    silences = unsent.count(settings["missing_reward"])
+    rows = [row for row in map(json.loads, lines) if row["reward"] is not None]
+    logged = [(row["decision_id"], row["group"], row["reward"]) for row in rows]
+    sent = record.accepted | record.unconfirmed
+    unsent = set(logged) - sent
+    silences = {decision_id for decision_id, _, reward in unsent if reward == settings["missing_reward"]}
     repeats = len(logged) - len({decision_id for decision_id, *_ in logged})
     learned = sum(group["learned"] for group in groups)
     compare = partial(_unequal_ensembles, record.placement, [group["group"] for group in groups])
     return {
         "accepted": len(record.accepted),
-        "silences learned": silences,
+        "silences learned": len(silences),
+        "false zeros": {"never shown": len(silences - record.shown), "clicked": len(silences & record.clicked)},
         "learned": learned,
         "dropped": sum(group["dropped"] for group in groups),
         "change points": [
             f"{group['group']} from {each['began']}" for group in groups for each in group["change_points"]
         ],
         **record.counts,
-        "lost": sorted(accepted - set(logged)),
-        "learned twice or unasked": repeats + len(unsent) - silences,
+        "lost": sorted(record.accepted - set(logged)),
+        "learned twice or unasked": repeats + len(unsent) - len(silences),
         "learned but not logged": learned - len(logged),
+        "mislearned rates": mislearned_rates(rows, record.rates),
         "unequal ensembles": with_store(deployment.redis_url, deployment.directory, compare),
         "unexpected answers": record.surprises[:10],
     }
 
 
-def _comparable(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """An unconfirmed decision's id ends differently in the export, so issued ids are cut to what names the decision."""
+def mislearned_rates(rows: list[Row], rates: dict[str, float]) -> list[str]:
+    """Dropping true silences misleads as much as learning false ones, so each arm's logged rate is tested too."""
+    rewards: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for row in rows:
+        rewards[row["group"], row["logged"]["arm"]].append(row["reward"])
     return [
-        (decision_id[:NAMING_CHARACTERS] if decision_id.startswith(decision_ids.PREFIX) else decision_id, group, reward)
-        for decision_id, group, reward in outcomes
+        f"{arm} in {group} has {logged.count(1)} clicks in {len(logged)} pages, at a true rate of {rates[arm]}"
+        for (group, arm), logged in rewards.items()
+        if arm in rates and binomtest(logged.count(1), len(logged), rates[arm]).pvalue < SIGNIFICANCE
     ]
 
 

@@ -26,6 +26,11 @@ class Record:
     """What the callers of one placement know."""
 
     placement: str
+    # Each arm's true click rate, if only clicks are sent.
+    rates: dict[str, float] = field(default_factory=dict)
+    # The ids of those callers' pages, and of the ones among them that were clicked within the window.
+    shown: set[str] = field(default_factory=set)
+    clicked: set[str] = field(default_factory=set)
     accepted: set[Outcome] = field(default_factory=set)
     # Sent, but neither confirmed nor refused. These may have been stored.
     unconfirmed: set[Outcome] = field(default_factory=set)

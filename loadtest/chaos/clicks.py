@@ -66,7 +66,9 @@ class ClickCaller:
                     raise RuntimeError(f"/recommend answered {response}")
                 answer = response.json()
                 self._last_arms.append(answer["arm"])
+                self._record.shown.add(answer["decision_id"])
                 if rng.random() < RATES[answer["arm"]]:
+                    self._record.clicked.add(answer["decision_id"])
                     self._clicks.put(Click(time.monotonic() + CLICK_SECONDS, answer["decision_id"], answer["recorded"]))
 
     def send_clicks(self, stopping: Event) -> None:
@@ -92,6 +94,7 @@ class ClickCaller:
         """Whether the service answered."""
         decision_id = click.decision_id
         send = balancer.insist if self._habits.retries else balancer.attempt
+        is_overdue = time.monotonic() > click.due - CLICK_SECONDS + WINDOW_SECONDS
         response = send("/feedback", {"decision_id": decision_id, "reward": 1})
         status = response.json()["status"] if response else None
         # After any other answer, an earlier attempt or a late decision may still make it count.
@@ -103,6 +106,9 @@ class ClickCaller:
             self._record.counts["clicks given up"] += 1
         elif status == 410:
             self._record.counts["clicks refused as late"] += 1
+            if is_overdue:
+                # This caller fell behind, so the service is right to learn a zero.
+                self._record.clicked.remove(decision_id)
         elif not taken and status not in (404, "held", "duplicate"):
             self._record.surprises.append(f"the click on {decision_id} was answered {response}")
         return response is not None

@@ -11,6 +11,7 @@ import pytest
 
 import loadtest
 from loadtest import soak
+from loadtest.chaos.audit import mislearned_rates
 from tests.support.programs import program, runnable_modules
 
 # The arguments, and a line that must come out.
@@ -29,7 +30,7 @@ RUNS = {
     ),
     "loadtest.soak": (
         "--minutes 0.02 --scale 0.002 --limit inf --samples {folder}/soak.csv",
-        r"Keys with no expiry that the deleted placement left: 0",
+        r"(?s)Redis after .* scorer \d.*Keys with no expiry that the deleted placement left: 0",
     ),
 }
 
@@ -63,13 +64,21 @@ def test_it_runs(module, tmp_path):
 )
 def test_nothing_is_lost_or_mislearned_through_faults(store, faults):
     chosen = " ".join(f"--fault {fault}" for fault in faults)
-    output = run("loadtest.faults", f"--store {store} {chosen} --seconds 0 --calm 3 --rate 50 --least-share 0")
+    # So short a run has few zeros, and a few false ones are a large share of them.
+    limits = "--least-share 0 --most-false 0.05"
+    output = run("loadtest.faults", f"--store {store} {chosen} --seconds 0 --calm 3 --rate 50 {limits}")
     result = json.loads(output)
     clicks = result["only clicks"]
     assert min(result["every outcome"]["accepted"], clicks["accepted"]) >= 100
     # So short a run may end while an arm is being explored, so all its pages are judged rather than the last.
     # The best arm's click rate is 0.6, and a random arm's is 0.27.
     assert clicks["accepted"] / clicks["learned"] > 0.45
+
+
+@pytest.mark.parametrize(("silences", "wrong"), [(360, 0), (30, 1)])
+def test_the_audit_sees_an_arm_whose_true_silences_were_dropped(silences, wrong):
+    rows = [{"group": "all", "logged": {"arm": "poor"}, "reward": reward} for reward in [1] * 40 + [0] * silences]
+    assert len(mislearned_rates(rows, {"poor": 0.1})) == wrong
 
 
 @pytest.mark.parametrize("growth", [0, 15])
