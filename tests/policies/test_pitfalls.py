@@ -57,6 +57,16 @@ def test_one_huge_value_does_no_lasting_harm(name, when, feature, reward):
     assert bandit.change_points == []
 
 
+@every_policy
+def test_a_large_reward_that_keeps_coming_is_learned_however_rare(name):
+    rng = np.random.default_rng(0)
+    arms = np.arange(6_000) % 2
+    rewards = (rng.random(len(arms)) < np.where(arms, 0.1, 0.3)) * 1.0
+    rewards[501::500] = 5_000
+    bait, seller = trained(name, np.eye(2)[arms], rewards).score(np.eye(2))[0]
+    assert seller > bait + 1
+
+
 @contextual
 @pytest.mark.parametrize("unit", [100, 1e9, 1e-6])
 def test_a_price_in_any_unit_learns_as_well_as_in_dollars(name, unit):
@@ -89,9 +99,10 @@ def test_collinear_features_agree_with_a_direct_solve(name):
 @contextual
 def test_a_long_unseen_feature_is_no_more_uncertain_than_a_new_one(name):
     rows, rewards = history(rounds=5_000, period=500)
-    policy = trained(name, np.c_[rows, np.arange(len(rows)) < 20], rewards)
+    usual_size = rows.std()
+    policy = trained(name, np.c_[rows, usual_size * (np.arange(len(rows)) < 20)], rewards)
     policy.grow(6)
-    unseen, new = policy.score(np.eye(6)[4:])[1]
+    unseen, new = policy.score(usual_size * np.eye(6)[4:])[1]
     assert unseen <= 1.05 * new < np.inf
 
 

@@ -206,7 +206,7 @@ def _learn(
 ) -> Floats:
     """`noise` and `baseline` are NaN when they were not given."""
     predictions, no_features = np.zeros(len(pulled)), np.zeros(0)
-    recent, counts, usual, units, mis_scaled = magnitudes
+    extents, recent, counts, usual, units, mis_scaled = magnitudes
     arms = int(totals[ARMS])
     for index in range(len(pulled)):
         key, reward = pulled[index], rewards[index]
@@ -216,7 +216,7 @@ def _learn(
         totals[ROUND] += 1
         if key == STATIC and not np.isnan(baseline):
             predictions[index] = baseline
-        elif observe(no_features, reward, recent, counts, usual, units, mis_scaled)[0]:
+        elif observe(no_features, reward, extents, recent, counts, usual, units, mis_scaled)[0]:
             if not known:
                 _insert(keys, tallies, arms, slot, key)
                 arms += 1

@@ -31,11 +31,16 @@ Extent = Any
 @kernel
 def is_outlier(extent: Extent, distance: float) -> bool:
     """Whether a value lies too far out to be learned. Outliers that keep coming push the fence out to meet them."""
-    if leap(extent, distance) > FENCE * (1 + extent.slack):
+    if not is_within_fence(extent, distance):
         extent.slack += WIDENING * (1 + extent.slack)
         return True
     extent.slack *= 1 - 1 / MEMORY
     return False
+
+
+@kernel
+def is_within_fence(extent: Extent, distance: float) -> bool:
+    return bool(leap(extent, distance) <= FENCE * (1 + extent.slack))
 
 
 @kernel

@@ -19,8 +19,7 @@ NOISE_MEMORY = 2_000
 class LinearPolicy(ABC):
     """A policy made of ridge regressions.
 
-    Each column is penalised in its own unit, so a feature's scale does not matter. A row far larger
-    than usual is shrunk together with its reward, and a reward far larger than usual is dropped.
+    Each column is penalised in its own unit, so a feature's scale does not matter. An outlier is not learned.
     """
 
     name: ClassVar[str]
@@ -51,11 +50,11 @@ class LinearPolicy(ABC):
             row, offset = rows[index], 0.0 if offsets is None else float(offsets[index])
             predictions[index] = self._predict(row) + offset
             self.learned += 1
-            factor, moved = self._magnitudes.observe(row, reward)
+            believed, moved = self._magnitudes.observe(row, reward)
             if moved:
                 self._follow_units()
-            if factor:
-                self._learn(row if factor == 1 else row * factor, reward * factor, offset * factor)
+            if believed:
+                self._learn(row, reward, offset)
         return predictions
 
     def grow(self, width: int) -> None:

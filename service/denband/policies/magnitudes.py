@@ -1,4 +1,4 @@
-"""The usual size of each feature and of the reward, estimated so that an outlier cannot move it."""
+"""The usual size of each feature and of the reward, for the policies that are built on ridge regression."""
 
 from typing import Self
 
@@ -6,16 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from denband.compiled import compiled
+from denband.policies.guard import EXTENT, FENCE, LEAST_VALUES, clear_extent, extend, is_dominated, is_outlier
 from denband.policies.policy import Floats, State
 
 RECENT = 32
-# From this many values on, the usual size is never the largest of them.
-LEAST_VALUES = 3
-FEATURE_OUTLIER = 100.0
-REWARD_OUTLIER = 1_000.0
 NEGLIGIBLE = 1e-30
 
-Arrays = tuple[Floats, NDArray[np.int64], Floats, Floats, NDArray[np.bool_]]
+Arrays = tuple[NDArray[np.void], Floats, NDArray[np.int64], Floats, Floats, NDArray[np.bool_]]
 
 
 class Magnitudes:
@@ -26,6 +23,7 @@ class Magnitudes:
     """
 
     def __init__(self) -> None:
+        self._extents = np.zeros(1, EXTENT)
         self._recent = np.zeros((1, RECENT))
         self._counts = np.zeros(1, np.int64)
         self._usual = np.ones(1)
@@ -43,10 +41,10 @@ class Magnitudes:
     @property
     def arrays(self) -> Arrays:
         """For compiled code that calls `observe` itself."""
-        return self._recent, self._counts, self._usual, self._units, self._mis_scaled
+        return self._extents, self._recent, self._counts, self._usual, self._units, self._mis_scaled
 
-    def observe(self, row: Floats, reward: float) -> tuple[float, bool]:
-        """The factor that brings the observation down to a usual size (0: drop it), and whether a unit moved."""
+    def observe(self, row: Floats, reward: float) -> tuple[bool, bool]:
+        """Whether the guard believes the observation, and whether a unit moved."""
         return observe(row, reward, *self.arrays)
 
     def take_mis_scaled(self) -> list[int]:
@@ -57,6 +55,7 @@ class Magnitudes:
 
     def grow(self, width: int) -> None:
         before_reward = [len(self.units)] * (width - len(self.units))
+        self._extents = np.insert(self._extents, before_reward, 0)
         self._recent = np.insert(self._recent, before_reward, 0, axis=0)
         self._counts = np.insert(self._counts, before_reward, 0)
         self._usual = np.insert(self._usual, before_reward, 1)
@@ -64,11 +63,12 @@ class Magnitudes:
         self._mis_scaled = np.zeros(width + 1, np.bool_)
 
     def reset(self, column: int) -> None:
-        self._counts[column] = 0
+        self._extents[column] = self._counts[column] = 0
         self._usual[column] = self._units[column] = 1
 
     def state(self) -> State:
-        return {name: getattr(self, f"_{name}").copy() for name in ("recent", "counts", "usual", "units")}
+        arrays = {name: getattr(self, f"_{name}").copy() for name in ("recent", "counts", "usual", "units")}
+        return arrays | {"extents": self._extents.tobytes()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -76,7 +76,20 @@ class Magnitudes:
         for name in ("recent", "counts", "usual", "units"):
             setattr(magnitudes, f"_{name}", np.array(state[name]))
         magnitudes._mis_scaled = np.zeros(len(state["units"]), np.bool_)
+        if "extents" in state:
+            magnitudes._extents = np.frombuffer(state["extents"], EXTENT).copy()
+        else:
+            magnitudes._extents = _extents_from(state["recent"], state["counts"])
         return magnitudes
+
+
+def _extents_from(recent: Floats, counts: NDArray[np.int64]) -> NDArray[np.void]:
+    """For a state of format 1, which has no extents, and whose recent values may hold an outlier."""
+    sizes = np.sort(np.where(np.arange(RECENT) < counts[:, None], recent, 0.0))
+    extents = np.zeros(len(counts), EXTENT)
+    extents["count"], extents["second_peak"] = counts, sizes[:, -2]
+    extents["peak"] = np.where(counts < LEAST_VALUES, sizes[:, -1], sizes[:, -2])
+    return extents
 
 
 @compiled()
@@ -92,34 +105,47 @@ def _upper_quartile(recent: Floats, count: int) -> float:
     return quartile
 
 
+@compiled(inline="always")
+def _size(row: Floats, reward: float, column: int) -> float:
+    size = abs(row[column] if column < len(row) else reward)
+    return size if size >= NEGLIGIBLE else 0.0
+
+
 @compiled()
 def observe(
     row: Floats,
     reward: float,
+    extents: NDArray[np.void],
     recent: Floats,
     counts: NDArray[np.int64],
     usual: Floats,
     units: Floats,
     mis_scaled: NDArray[np.bool_],
-) -> tuple[float, bool]:
-    factor, moved = 1.0, False
+) -> tuple[bool, bool]:
+    believed, moved = True, False
     for column in range(len(usual)):
-        is_reward = column == len(row)
-        size = abs(reward if is_reward else row[column])
-        if size < NEGLIGIBLE:
+        size = _size(row, reward, column)
+        if size and is_outlier(extents[column], size):
+            believed = False
+    if not believed:
+        return False, False
+    for column in range(len(usual)):
+        size = _size(row, reward, column)
+        if not size:
             continue
-        fence = REWARD_OUTLIER if is_reward else FEATURE_OUTLIER
+        extend(extents[column], size)
         recent[column, counts[column] % RECENT] = size
         counts[column] += 1
         count = counts[column]
-        if count <= RECENT or count % RECENT == 0 or size > fence * usual[column]:
-            estimate = _upper_quartile(recent[column], min(count, RECENT))
-            if count == LEAST_VALUES and usual[column] > fence * estimate:
-                mis_scaled[column] = moved = True
-            usual[column] = estimate
-            if not is_reward and not 1 / 16 <= estimate / units[column] <= 2:
+        if count <= RECENT or count % RECENT == 0 or size > FENCE * usual[column]:
+            estimate = usual[column] = _upper_quartile(recent[column], min(count, RECENT))
+            if column < len(row) and not 1 / 16 <= estimate / units[column] <= 2:
                 units[column] = 1.0 if 1 / 16 <= estimate <= 2 else 2 * estimate
                 moved = True
-        if size > fence * usual[column]:
-            factor = min(factor, 0.0 if is_reward else usual[column] / size)
-    return factor, moved
+        if is_dominated(extents[column]):
+            clear_extent(extents[column])
+            counts[column] = 0
+            mis_scaled[column] = moved = True
+            # The outlier may be in this very observation.
+            believed = False
+    return believed, moved
