@@ -3,9 +3,10 @@
 Each peer gets the best setting of its grid for each stream or world separately, which no user could know in advance.
 It needs the `peers` dependency group.
 
-The worlds' scores were recorded with the code and grids that are here. The streams' were recorded with other grids of
-the same kind, so they come out near but not equal. `authors-denband` is the DenBand authors' own code
-(github.com/HCDM/BanditLib), which is not here. It is the best peer only on `paper`.
+The worlds' scores were recorded with the code and grids that are here. So was that of `wandering`, for which only
+discounted LinUCB is recorded. The other streams' were recorded with other grids of the same kind, so they come out near
+but not equal. `authors-denband` is the DenBand authors' own code (github.com/HCDM/BanditLib), which is not here. It is
+the best peer only on `paper`.
 """
 
 from collections.abc import Callable
@@ -76,7 +77,8 @@ def main(names: tuple[str, ...], chosen: tuple[str, ...], data: Path | None, **d
             for peer in peers:
                 if peer in chosen or not chosen:
                     regret, settings = recompute(peer)
-                    click.echo(f"{name:13}{peer:19}{regret:9.1f}{scoring.peer_scores(name)[peer]:10.1f}  {settings}")
+                    recorded = scoring.peer_scores(name).get(peer, float("nan"))
+                    click.echo(f"{name:13}{peer:19}{regret:9.1f}{recorded:10.1f}  {settings}")
 
 
 if __name__ == "__main__":

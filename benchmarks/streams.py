@@ -1,7 +1,8 @@
 """Regret and detection on twelve streams, with `Bandit` at its defaults, beside the best tuned peer on each.
 
 Regret is cumulative, and the mean over seeds. A change is found if it is announced before the next one, and the delay
-is the median number of rewards until then. Any other announcement is extra.
+is the median number of rewards until then. Any other announcement is extra. A thirteenth stream, `wandering`, is
+outside the geometric mean.
 """
 
 from dataclasses import dataclass, field
@@ -71,11 +72,13 @@ def main(names: tuple[str, ...], policy: str, other_units: bool, data: Path | No
         with scoring.left_out_without_data(name):
             total = score(suite[name], policy, size, other_units)
             best_peer = min(scoring.peer_scores(name).values())
-            ratios.append(mean(total.regrets) / best_peer)
+            if suite[name].in_headline:
+                ratios.append(mean(total.regrets) / best_peer)
             click.echo(row(name, total, best_peer))
     if ratios:
         summary = f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.2f}"
-        click.echo(f"Ratio to the best peer, on {len(ratios)} of {len(suite)} streams: {summary}")
+        in_headline = sum(stream.in_headline for stream in suite.values())
+        click.echo(f"Ratio to the best peer, on {len(ratios)} of {in_headline} streams: {summary}")
 
 
 if __name__ == "__main__":

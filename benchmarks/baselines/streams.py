@@ -53,8 +53,8 @@ PEERS = {
         partial(_picks, DiscountedLinUCB),
         [
             {"memory": memory, "alpha": alpha, "ridge": ridge}
-            for memory in (5, 10, 20, 50, 100, 300, 1e3, 3e3, 1e4, 1e9)
-            for alpha, ridge in ((0.1, 0.1), (0.3, 0.1), (0.3, 1))
+            for memory in (5, 10, 20, 50, 100, 150, 200, 300, 1e3, 3e3, 1e4, 1e9)
+            for alpha, ridge in ((0.1, 0.1), (0.3, 0.1), (0.1, 1), (0.3, 1))
         ],
     ),
 }

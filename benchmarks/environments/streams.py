@@ -1,4 +1,4 @@
-"""Twelve fixed streams of feature lists and rewards: ten simulated, and two built from public data.
+"""Fixed streams of feature lists and rewards: the twelve of the headline, two of them from public data, and one more.
 
 The peers' recorded scores hold only while each stream makes the same random draws in the same order.
 """
@@ -26,6 +26,8 @@ class Stream(NamedTuple):
     draw: Callable[[int], Scenario]
     # A score is the mean over these.
     seeds: range
+    # Whether it is one of the twelve that the geometric mean covers.
+    in_headline: bool = True
 
 
 def streams(data: Path | None) -> dict[str, Stream]:
@@ -42,6 +44,7 @@ def streams(data: Path | None) -> dict[str, Stream]:
         "articles": Stream(articles, range(4)),
         "lastfm": Stream(partial(lastfm, data), range(3)),
         "electricity": Stream(lambda seed: electricity(data), range(1)),
+        "wandering": Stream(wandering, range(5), in_headline=False),
     }
 
 
@@ -102,6 +105,17 @@ def drift(seed: int, width: int = 10, rounds: int = 8_000) -> Scenario:
     angles = 2 * np.pi * np.arange(rounds)[:, None] / rng.uniform(2_000, 6_000, width)
     phases = rng.uniform(0, 2 * np.pi, width)
     return _linear(rng, pool, normalised(np.sin(angles + phases)), noise=0.1)
+
+
+def wandering(seed: int, width: int = 10, rounds: int = 8_000, step: float = 0.005, noise: float = 0.1) -> Scenario:
+    """A taste that walks at random, under Student t noise with 2.5 degrees of freedom."""
+    rng = np.random.default_rng(seed)
+    pool, tastes = _directions(rng, 1_000, width), [_directions(rng, width)]
+    for move in step * rng.standard_normal((rounds - 1, width)):
+        tastes.append(normalised(tastes[-1] + move))
+    exact = _linear(rng, pool, np.array(tastes), noise=0.0)
+    errors = noise * rng.standard_t(2.5, (rounds, 1))
+    return replace(exact, rewards=exact.means + errors, noise=float(errors.std()))
 
 
 def clicks(seed: int, period: int = 25_000, rounds: int = 100_000, rate: float = 0.05) -> Scenario:

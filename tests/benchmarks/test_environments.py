@@ -17,6 +17,7 @@ STREAMS = {
     "clicks": 10152.0658,
     "clicks-flat": 9819.3417,
     "articles": 20221.7688,
+    "wandering": -208.9191,
 }
 WORLDS = {"banners": 1390.9241, "shop": 2805.3002, "news": 7486.48, "regions": 3425.366}
 
