@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+from benchmarks.environments.streams import wandering
 from denband import Bandit
 from denband.errors import UnreadableStateError
 from denband.policies.auto import DenBandAuto
+from denband.simulation.baselines.linear import DiscountedLinUCB
+from denband.simulation.players import ServedPolicy, regrets
 from denband.store import codec
 from tests.policies.worlds import directions
 
@@ -65,6 +68,92 @@ def test_smooth_drift_is_followed_and_not_announced():
     predictions = policy.learn(rows, means + 0.1 * rng.standard_normal(8_000))
     assert (predictions - means)[1_000:].std() < 0.045
     assert policy.changes <= 1
+
+
+def test_a_wandering_taste_under_heavy_tailed_noise_is_followed_and_not_announced():
+    scenario = wandering(seed=1_000)
+    player = ServedPolicy(scenario, 0, "denband-auto")
+    tuned = DiscountedLinUCB(scenario, 0, alpha=0.3, ridge=1, memory=150)
+    assert regrets(player, scenario).sum() < regrets(tuned, scenario).sum()
+    assert player.bandit.change_points == []
+
+
+def test_rare_likes_and_dislikes_are_not_taken_for_heavy_tailed_noise():
+    rng = np.random.default_rng(0)
+    arms, luck = rng.integers(2, size=20_000), rng.random(20_000)
+    likes = np.array([0.03, 0.07])[arms]
+    rewards = np.select([luck < likes, luck < 0.1], [1.0, -1.0])
+    assert learned(np.eye(2)[arms], rewards).score(np.eye(2))[0] == pytest.approx([-0.04, 0.04], abs=0.015)
+
+
+def test_a_taste_that_turns_against_the_old_one_is_known_within_a_few_rewards():
+    errors = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        rows, taste = directions(rng, 208, 20), directions(rng, 20)
+        rewards = np.repeat([1, -1], [200, 8]) * (rows @ taste) + 0.05 * rng.standard_normal(208)
+        errors.append(np.linalg.norm(learned(rows, rewards).weights()[0] + taste))
+    # Eight rewards alone would leave √(12/20) = 0.77 of the new taste unknown.
+    assert np.median(errors) < 0.55
+
+
+def test_a_large_change_to_one_id_is_announced_once():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        rows = np.eye(3)[rng.integers(3, size=400)]
+        rewards = rows @ [0.8, 0.5, 0.6] + 0.05 * rng.standard_normal(400)
+        rewards[300:] -= 1.2 * rows[300:, 1]
+        assert learned(rows, rewards).changes == 1
+
+
+def picks(policy, rng, arms, rounds, pay):
+    """The arm that is chosen in each round, when all are offered."""
+    chosen = np.empty(rounds, int)
+    for now in range(rounds):
+        order = rng.permutation(len(arms))
+        chosen[now] = arm = order[np.add(*policy.score(arms[order])).argmax()]
+        policy.learn(arms[arm][None], np.array([float(pay(arm))]))
+    return chosen
+
+
+@pytest.mark.parametrize(("order", "bait"), [(80, 0.3), (300, 0.3), (300, 0.7)])
+def test_rare_orders_outweigh_click_bait(order, bait):
+    def share_of_seller(rng):
+        def pay(arm):
+            return (rng.random() < (bait, 0.1)[arm]) + order * (rng.random() < (0.002, 0.02)[arm])
+
+        return picks(DenBandAuto(2), rng, np.eye(2), 4_000, pay)[-1_000:].mean()
+
+    assert np.mean([share_of_seller(np.random.default_rng(seed)) for seed in range(8)]) > 0.85
+
+
+@pytest.mark.parametrize("level", [5_000, -800])
+def test_the_best_arm_is_found_among_rewards_far_from_zero(level):
+    def share_of_best(rng):
+        chosen = picks(DenBandAuto(6), rng, np.eye(6), 500, lambda arm: rng.normal(level + 100 * (arm == 3), 100))
+        return (chosen[-100:] == 3).mean()
+
+    assert np.mean([share_of_best(np.random.default_rng(seed)) for seed in range(10)]) > 0.95
+
+
+def test_the_best_arm_returns_after_ten_fake_clicks_on_the_worst():
+    rates = np.r_[np.linspace(0.03, 0.07, 9), 0.1]
+
+    def share_of_best(rng):
+        honest = rng.choice(10, 20_000, p=[0.02] * 9 + [0.82])
+        policy = learned(np.eye(10)[honest], (rng.random(20_000) < rates[honest]) * 1.0)
+        policy.learn(np.eye(10)[[0] * 10], np.ones(10))
+        return (picks(policy, rng, np.eye(10), 2_000, lambda arm: rng.random() < rates[arm])[-500:] == 9).mean()
+
+    assert np.mean([share_of_best(np.random.default_rng(seed)) for seed in range(5)]) > 0.8
+
+
+def test_an_id_that_began_with_misses_is_tried_again():
+    rng = np.random.default_rng(0)
+    arms = np.r_[np.arange(500) % 10, np.zeros(50_000, int)]
+    clicks = (rng.random(len(arms)) < np.where(arms == 0, 0.06, 0.05)) & (arms != 9)
+    bounds = np.add(*learned(np.eye(10)[arms], clicks * 1.0).score(np.eye(10)))
+    assert bounds[9] > bounds[0]
 
 
 @pytest.mark.parametrize("kind", ["rare clicks", "clicks", "revenue", "stars"])

@@ -12,15 +12,19 @@ from denband.policies.auto.layout import (
     CHECKPOINT,
     DRIFT_MODELS,
     FIRST_RETIRED,
+    FIRST_REVERSAL,
     KINDS,
     LEVEL,
     LOCAL,
     RECURRENCE,
+    REDRAW,
     REDRAW_ALL,
+    REVERSAL,
     SHIFT,
     SLOTS,
     STEADY,
     Ensemble,
+    Record,
     Scratch,
     cell,
 )
@@ -33,6 +37,7 @@ from denband.policies.auto.tuning import (
     HAZARD,
     HAZARD_PSEUDOCOUNT,
     LONGEST_AUDIT_INTERVAL,
+    REVERSAL_KEPT,
     SHIFT_KEPT,
 )
 from denband.policies.policy import Floats
@@ -61,7 +66,7 @@ def audit(ensemble: Ensemble, scratch: Scratch, error: float) -> None:
         chance = chance_of_change(ensemble, kind, elapsed, interval)
         if kind == RECURRENCE:
             propose_recurrence(ensemble, chance)
-        else:
+        elif kind != REVERSAL or seeks_reversals(totals):
             propose_change(ensemble, scratch, leader, kind, chance, error)
     normalise(ensemble)
 
@@ -111,7 +116,8 @@ def propose_change(ensemble: Ensemble, scratch: Scratch, parent: int, kind: int,
     for i in range(len(scratch.kept)):
         scratch.kept[i] = share_kept(kind, i, scratch.row[i])
 
-    slot = free_slot(ensemble, CHANGE_SLOTS[kind], CHANGE_SLOTS[kind + 1])
+    start, stop = slots_of(totals, kind)
+    slot = free_slot(ensemble, start, stop)
     mix_with_prior(ensemble, scratch.kept, widening, parent, slot)
     before, after = ensemble.hypotheses[parent], ensemble.hypotheses[slot]
     after.weight = chance / widening
@@ -122,12 +128,29 @@ def propose_change(ensemble: Ensemble, scratch: Scratch, parent: int, kind: int,
 
 
 @kernel
+def seeks_reversals(totals: Record) -> bool:
+    """A hit says too little to tell a reversal from a redraw, and seeking both only adds false alarms."""
+    return not totals.counted
+
+
+@kernel
+def slots_of(totals: Record, kind: int) -> tuple[int, int]:
+    if kind == REVERSAL:
+        return FIRST_REVERSAL, CHANGE_SLOTS[REDRAW + 1]
+    if kind == REDRAW and seeks_reversals(totals):
+        return CHANGE_SLOTS[REDRAW], FIRST_REVERSAL
+    return CHANGE_SLOTS[kind], CHANGE_SLOTS[kind + 1]
+
+
+@kernel
 def share_kept(kind: int, column: int, value: float) -> float:
     """How much of a column's coefficient outlasts this kind of change. `value` is the column's in the latest row."""
     if kind == SHIFT:
         return SHIFT_KEPT
     if column == LEVEL:
         return 0.0 if kind == REDRAW_ALL else 1.0
+    if kind == REVERSAL:
+        return REVERSAL_KEPT
     return 1.0 if kind == LOCAL and not value else 0.0
 
 

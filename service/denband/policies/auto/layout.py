@@ -32,11 +32,13 @@ REDRAW = 0  # new coefficients
 SHIFT = 1  # nearby coefficients
 LOCAL = 2  # new coefficients for the columns that one row uses
 REDRAW_ALL = 3  # new coefficients and a new level
-RECURRENCE = 4  # a retired expert's coefficients, which need no slot here
-KINDS = 5
+REVERSAL = 4  # coefficients that turn against the old ones, as when people tire of what they liked
+RECURRENCE = 5  # a retired expert's coefficients, which need no slot here
+KINDS = 6
 FIRST_CHANGE = DRIFT_MODELS
-# Kind k has the slots from CHANGE_SLOTS[k] up to CHANGE_SLOTS[k + 1].
+# Kind k has the slots from CHANGE_SLOTS[k] up to CHANGE_SLOTS[k + 1]. Reversals borrow the last few of the redraws'.
 CHANGE_SLOTS = (FIRST_CHANGE, FIRST_CHANGE + 5, FIRST_CHANGE + 9, FIRST_CHANGE + 13, FIRST_CHANGE + 15)
+FIRST_REVERSAL = FIRST_CHANGE + 3
 
 # The serving expert as it was when the posterior last favoured it, and then the retired experts. None of these learn.
 CHECKPOINT = CHANGE_SLOTS[-1]
@@ -99,6 +101,10 @@ TOTALS = _record(
         "began_at": _COUNT,
         "reused": _COUNT,
         "predecessor": _COUNT,  # the slot of the expert that it retired, or 0
+        # The shares of measured rewards that fell far below and far above their predictions,
+        "far_below": _REAL,
+        "far_above": _REAL,
+        "tail_count": _REAL,  # and how many rewards those rest on
     }
 )
 COLUMN = _record(

@@ -19,7 +19,7 @@ from denband.policies.auto.layout import (
     allocate_scratch,
 )
 from denband.policies.auto.likelihood import weigh
-from denband.policies.auto.priors import forget_column, revise_prior, set_prior
+from denband.policies.auto.priors import discount_evidence, forget_column, revise_prior, set_prior
 from denband.policies.auto.scales import (
     TINY,
     jump,
@@ -28,9 +28,9 @@ from denband.policies.auto.scales import (
     observe_value,
     reward_range,
 )
-from denband.policies.auto.tuning import NEW_UNITS
+from denband.policies.auto.tuning import NEW_UNITS, NOISE_JUMP
 from denband.policies.auto.warmup import OFFSET, is_refit_due, refit, store_row
-from denband.policies.guard import FENCE, clear_extent, is_dominated, is_outlier, leap
+from denband.policies.guard import clear_extent, extend, is_dominated, is_outlier, is_within_fence, leap
 from denband.policies.policy import Floats
 
 # What `learn_rows` needs of its caller: nothing, room for more warm-up rows or hypotheses, or to record a change.
@@ -71,7 +71,11 @@ def learn_rows(
 def prepare(ensemble: Ensemble, reward: float) -> int:
     """Enter or leave the warm-up as the next reward requires, or say which array must grow first."""
     totals = ensemble.totals[0]
+    extent, distance = totals.rewards.extent, jump(totals.rewards, reward)
     if has_wrong_units(ensemble, reward):
+        restart(ensemble)
+    elif leap(extent, distance) > NEW_UNITS and is_within_fence(extent, distance):
+        extend(extent, distance)
         restart(ensemble)
     if len(ensemble.warm_up) <= totals.warm_up_count < WARM_UP:
         return NEEDS_ROWS
@@ -122,8 +126,7 @@ def has_wrong_units(ensemble: Ensemble, reward: float) -> bool:
         for i in range(1, len(ensemble.columns)):
             if is_dominated(ensemble.columns[i].extent):
                 return True
-    extent = totals.rewards.extent
-    return is_dominated(extent) or NEW_UNITS < leap(extent, jump(totals.rewards, reward)) <= FENCE * (1 + extent.slack)
+    return is_dominated(totals.rewards.extent)
 
 
 @kernel
@@ -169,7 +172,11 @@ def admit(ensemble: Ensemble, scratch: Scratch, reward: float) -> bool:
         return False
     if is_audited(totals) and reward > totals.base and missed_hits(totals) > MISSED_IN_OUTAGE:
         end_outage(ensemble)
+    noise = totals.noise
     observe_reward(totals, reward)
+    has_sizes = totals.counted and totals.rewards.distinct > 2
+    if is_audited(totals) and has_sizes and totals.noise > NOISE_JUMP * noise:
+        discount_evidence(ensemble, totals.noise / noise)
     return True
 
 

@@ -7,15 +7,19 @@ from math import erf, exp, pi, sqrt
 
 from denband.compiled import kernel
 from denband.policies.auto.hypotheses import normalise
-from denband.policies.auto.layout import CHECKPOINT, Ensemble, Scratch
+from denband.policies.auto.layout import CHECKPOINT, WARM_UP, Ensemble, Record, Scratch
 from denband.policies.auto.scales import hit_rate, is_stuck
 from denband.policies.auto.tuning import (
     CHANCE_FLOOR,
     CHANCE_HEADROOM,
-    DEGREES_OF_FREEDOM,
+    HEAVIEST_TAIL,
     HUBER,
+    LIGHTEST_TAIL,
     NOISE_MEMORY,
     POOLED_NOISE,
+    TAIL_MEMORY,
+    TAIL_PSEUDOCOUNT,
+    TAIL_SLOPE,
 )
 
 # Caps on what one reward can say: about a hypothesis, in hits, and about the noise, in variances.
@@ -23,6 +27,13 @@ MOST_HITS = 3.0
 MOST_SQUARED_ERROR = 9.0
 # Keeps covariances well conditioned when rewards have no noise at all.
 LEAST_NOISE = 1e-6
+# An error of this many standard deviations lies far out, as this share of Gaussian errors do.
+FAR = 3.0
+GAUSSIAN_FAR_SHARE = 0.0027
+# Rewards that repeat the one before more often than this take only a few values.
+DISCRETE_REPEATS = 0.1
+# Their squared errors may be this many times larger before they count for less.
+DISCRETE_ALLOWANCE = 25.0
 
 
 @kernel
@@ -40,24 +51,56 @@ def weigh(ensemble: Ensemble, scratch: Scratch, reward: float, offset: float) ->
 
 @kernel
 def weigh_measured(ensemble: Ensemble, scratch: Scratch, reward: float) -> None:
-    """A Student t likelihood and a Huber update. The noise follows the size of the errors."""
+    """A Student t likelihood, under which a reward counts for less the further out it lies."""
     totals, hypotheses = ensemble.totals[0], ensemble.hypotheses
-    total = weighted_error = 0.0
+    tail = tail_weight(totals)
+    excess = tail - LIGHTEST_TAIL
+    allowance = DISCRETE_ALLOWANCE if is_discrete(totals) else 1.0
+    total = weighted_error = far_below = far_above = 0.0
     for h in range(len(hypotheses)):
         if hypotheses[h].weight:
             error = reward - scratch.predicted_mean[h]
             variance = scratch.predicted_variance[h] + totals.noise
             squared_error = error**2 / variance
-            likelihood = student_density(squared_error) * sqrt(totals.noise / variance)
-            hypotheses[h].weight *= likelihood
+            if squared_error > FAR**2:
+                far_below += hypotheses[h].weight * (error < 0)
+                far_above += hypotheses[h].weight * (error > 0)
+            hypotheses[h].weight *= student_density(squared_error, tail) * sqrt(totals.noise / variance)
+            # The t is a Gaussian whose precision varies from reward to reward. This is its mean, given the error.
+            precision = (1 + excess) / (1 + excess * squared_error)
             total += hypotheses[h].weight
-            weighted_error += hypotheses[h].weight * min(squared_error, MOST_SQUARED_ERROR)
-            scratch.shrink[h] = 1 / (variance * max(1.0, squared_error / HUBER))
+            weighted_error += hypotheses[h].weight * min(precision * squared_error, allowance * MOST_SQUARED_ERROR)
+            doubt = scratch.predicted_variance[h] + totals.noise / precision
+            scratch.shrink[h] = 1 / (doubt * max(1.0, precision * squared_error / (allowance * HUBER)))
             scratch.step[h] = error * scratch.shrink[h]
     if totals.rewards.distinct > 1 and not is_stuck(totals.rewards):
-        totals.noise_count = min(max(totals.noise_count, 4.0) + 1, NOISE_MEMORY)
-        totals.noise *= 1 + (weighted_error / total - 1) / totals.noise_count
-        totals.noise = max(totals.noise, LEAST_NOISE * totals.signal)
+        follow_noise(totals, weighted_error / total, far_below, far_above)
+
+
+@kernel
+def follow_noise(totals: Record, squared_error: float, far_below: float, far_above: float) -> None:
+    """Update the noise's scale and tails, from one error in units of that scale and the chances that it lay far out."""
+    totals.noise_count = min(max(totals.noise_count, 4.0) + 1, NOISE_MEMORY)
+    totals.noise *= 1 + (squared_error - 1) / totals.noise_count
+    totals.noise = max(totals.noise, LEAST_NOISE * totals.signal)
+    totals.tail_count = min(max(totals.tail_count, TAIL_PSEUDOCOUNT) + 1, TAIL_MEMORY)
+    totals.far_below += (far_below - totals.far_below) / totals.tail_count
+    totals.far_above += (far_above - totals.far_above) / totals.tail_count
+
+
+@kernel
+def is_discrete(totals: Record) -> bool:
+    """Rewards with a few values, such as rare likes and dislikes, may have all their signal in their tails."""
+    return bool(totals.rewards.count > WARM_UP and totals.rewards.repeats > DISCRETE_REPEATS)
+
+
+@kernel
+def tail_weight(totals: Record) -> float:
+    """One over the t's degrees of freedom. Only what both tails share is noise: discounting one would bias the mean."""
+    if totals.rewards.count <= WARM_UP or is_discrete(totals):
+        return LIGHTEST_TAIL
+    far_share = 2 * min(totals.far_below, totals.far_above)
+    return float(min(max(TAIL_SLOPE * (far_share - GAUSSIAN_FAR_SHARE), LIGHTEST_TAIL), HEAVIEST_TAIL))
 
 
 @kernel
@@ -88,9 +131,9 @@ def weigh_counted(ensemble: Ensemble, scratch: Scratch, reward: float, offset: f
 
 
 @kernel
-def student_density(squared_error: float) -> float:
+def student_density(squared_error: float, tail: float) -> float:
     """Up to a constant factor, for an error in standard deviations."""
-    density: float = (1 + min(squared_error, 1e9) / DEGREES_OF_FREEDOM) ** (-(DEGREES_OF_FREEDOM + 1) / 2)
+    density: float = (1 + min(squared_error, 1e9) * tail) ** (-(1 / tail + 1) / 2)
     return density
 
 

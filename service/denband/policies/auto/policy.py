@@ -24,7 +24,7 @@ class DenBandAuto:
 
         learn:    w ← w · p(r | z, m, P), normalised; then a Kalman step, except for retired experts
         mix:      m̄ = Σ w m,    P̄ = Σ w (P + (m − m̄)(m − m̄)ᵀ),    over the admissible set, where w > 0.003
-        score:    zᵀm̄ + α·√(zᵀP̄z)
+        score:    zᵀm̄ + b·√ln(e + κb²),    b = α·√(zᵀP̄z),    where κ is 0 for dense rows
 
     Departures: the auditor is a posterior over change points, and not a regression on a window of errors. Posterior
     weight decides what is admissible, and not a bound made of σ and Δ_L. The serving expert learns every reward that

@@ -42,6 +42,20 @@ def set_prior(ensemble: Ensemble, i: int) -> None:
 
 
 @kernel
+def discount_evidence(ensemble: Ensemble, factor: float) -> None:
+    """Widen every belief, because the rewards were this many times noisier than was thought.
+
+    The priors widen too, until `revise_prior` brings them back and so shrinks the coefficients.
+    """
+    columns, slots = ensemble.means.shape
+    for i in range(columns):
+        ensemble.columns[i].prior *= factor
+    for i in range(len(ensemble.covariances)):
+        for h in range(slots):
+            ensemble.covariances[i, h] *= factor
+
+
+@kernel
 def estimate_effect_variance(ensemble: Ensemble) -> None:
     """Estimate how much one feature moves the reward, by MacKay's evidence update on the leading hypothesis."""
     totals = ensemble.totals[0]
@@ -62,7 +76,8 @@ def revise_prior(ensemble: Ensemble, scratch: Scratch) -> None:
     """Bring the next column's prior up to date.
 
     Changing a prior's precision is the same as observing a coefficient of zero, with the difference as the
-    observation's precision. That holds for a negative difference too.
+    observation's precision. That holds for a negative difference too, but for measured rewards the means then stay.
+    Their changes may be far wider than the prior, and undoing a shrinkage that never happened would inflate them.
     """
     totals = ensemble.totals[0]
     columns, slots = ensemble.means.shape
@@ -81,7 +96,7 @@ def revise_prior(ensemble: Ensemble, scratch: Scratch) -> None:
         variance = ensemble.covariances[cell(i, i), h]
         # A change hypothesis that is wider than the prior does not hold the precision that would be taken back.
         scratch.shrink[h] = precision / (1 + precision * variance) if variance < 1.01 * column.prior else 0.0
-        scratch.step[h] = -scratch.shrink[h] * ensemble.means[i, h]
+        scratch.step[h] = -scratch.shrink[h] * ensemble.means[i, h] if totals.counted or precision > 0 else 0.0
         for j in range(columns):
             scratch.gains[j, h] = ensemble.covariances[cell(i, j), h]
     correct(ensemble, scratch)

@@ -1,25 +1,34 @@
 """The serving copy: the admissible hypotheses collapsed to one mean and one triangular factor."""
 
-from math import sqrt
+from math import e, log, sqrt
 from typing import Self
 
 import numpy as np
 
 from denband.compiled import entry, kernel
 from denband.errors import UnreadableStateError
-from denband.policies.auto.layout import LEVEL, Ensemble, cell, cells
-from denband.policies.auto.scales import reward_range
-from denband.policies.auto.tuning import ADMISSIBLE, DENSE_EXPLORATION, EXPLORATION, SPARSE_COUNT_EXPLORATION
+from denband.policies.auto.kalman import drift_rate
+from denband.policies.auto.layout import KINDS, LEVEL, Ensemble, Record, cell, cells
+from denband.policies.auto.scales import hit_rate, reward_range
+from denband.policies.auto.tuning import (
+    ADMISSIBLE,
+    DENSE_EXPLORATION,
+    EXPLORATION,
+    ROUNDS_PER_SHOWING,
+    SPARSE_COUNT_EXPLORATION,
+    STEADY_FUTURE,
+    USEFUL_SHARE,
+)
 from denband.policies.policy import Floats, State
 
-VERSION = 1
+VERSION = 2
 # Rows are scored this many at a time, transposed, so that each sits in a vector lane of its own.
 BLOCK = 64
-LOW, HIGH = -2, -1
+GROWTH, LOW, HIGH = -3, -2, -1
 
 
 class AutoRanker:
-    """One array holds the means, the columns' centres, the factor's cells as float32, and the rewards' range."""
+    """One array holds the means, the centres, the factor's cells as float32, the growth and the rewards' range."""
 
     __slots__ = ("_packed", "_width")
 
@@ -39,16 +48,19 @@ class AutoRanker:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        width, packed = state.get("width"), state.get("packed")
-        if state.get("version") != VERSION or not isinstance(width, int) or not isinstance(packed, bytes):
+        version, width, packed = state.get("version"), state.get("width"), state.get("packed")
+        if version not in (1, VERSION) or not isinstance(width, int) or not isinstance(packed, bytes):
             raise UnreadableStateError("the ranker's state is not of a version that this release reads")
+        if version == 1:
+            # It has no growth, which is the same as a growth of zero.
+            packed = packed[: 8 * LOW] + bytes(8) + packed[8 * LOW :]
         if width < 0 or len(packed) != 8 * packed_size(width + 1):
             raise UnreadableStateError("the ranker's state has the wrong size")
         return cls(np.frombuffer(packed).copy(), width)
 
 
 def packed_size(columns: int) -> int:
-    return 2 * columns + (cells(columns) + 1) // 2 + 2
+    return 2 * columns + (cells(columns) + 1) // 2 + 3
 
 
 @kernel
@@ -80,19 +92,65 @@ def summarise(ensemble: Ensemble, mean: Floats, covariance: Floats) -> None:
 
 
 @kernel
+def density(ensemble: Ensemble) -> float:
+    """The share of the columns that a usual row uses."""
+    seen = 1.0
+    for i in range(len(ensemble.columns)):
+        seen += ensemble.columns[i].extent.count > 0
+    return float(min(ensemble.totals[0].active / seen, 1.0))
+
+
+@kernel
+def sparsity(ensemble: Ensemble) -> float:
+    """From 0, for rows that use half of the columns or more, to 1 for ids among many."""
+    return max(1 - 2 * density(ensemble), 0.0)
+
+
+@kernel
+def rarity(totals: Record) -> float:
+    """From 0, for hits on half of the rewards or more, to 1 for very rare hits."""
+    return max(1 - 2 * hit_rate(totals), 0.0)
+
+
+@kernel
 def exploration(ensemble: Ensemble) -> float:
     """How many standard deviations the bound lies above the mean.
 
-    Dense rows explore by their own variety, while a column that few rows use is learned only by choosing them.
+    Dense rows explore by their own variety, while a column that few rows use is learned only by choosing them. For
+    rare hits, `growth` sees to that instead.
     """
-    totals, seen = ensemble.totals[0], 1.0
-    for i in range(len(ensemble.columns)):
-        seen += ensemble.columns[i].extent.count > 0
-    density = min(totals.active / seen, 1.0)
+    totals = ensemble.totals[0]
     if totals.counted:
-        # A Gaussian understates how good an id with few hits may be, and no other row would put that right.
-        return float(EXPLORATION + (SPARSE_COUNT_EXPLORATION - EXPLORATION) * max(1 - 2 * density, 0.0))
-    return float(EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density)
+        return EXPLORATION + (SPARSE_COUNT_EXPLORATION - EXPLORATION) * sparsity(ensemble) * (1 - rarity(totals))
+    return EXPLORATION + (DENSE_EXPLORATION - EXPLORATION) * density(ensemble)
+
+
+@kernel
+def horizon(ensemble: Ensemble) -> float:
+    """For how many rounds what is learned is likely to hold: longer with age, and less under change or drift."""
+    learned = ensemble.totals[0].learned
+    hazard = 1 / (STEADY_FUTURE * learned)
+    for h in range(len(ensemble.hypotheses)):
+        hypothesis = ensemble.hypotheses[h]
+        hazard += hypothesis.weight * drift_rate(hypothesis.drift_model) / USEFUL_SHARE
+        for kind in range(KINDS):
+            hazard += hypothesis.weight * hypothesis.change_counts[kind] / learned
+    return float(1 / hazard)
+
+
+@kernel
+def growth(ensemble: Ensemble) -> float:
+    """The κ by which a width b becomes b·√ln(e + κb²), so that no good id is shut out by a bad start.
+
+    The log is of the horizon over an arm's showings, as in Lai's index. It applies as far as rows are sparse, so that
+    no other row would put the estimate right. For counted rewards it fades as hits become frequent, since a chance
+    then has little room to be higher, and for measured ones it applies only to rows that are a lone id.
+    """
+    totals = ensemble.totals[0]
+    if not totals.noise:
+        return 0.0
+    need = sparsity(ensemble) * (rarity(totals) if totals.counted else max(2 - totals.active, 0.0))
+    return float(need * horizon(ensemble) / (ROUNDS_PER_SHOWING * totals.noise * EXPLORATION**2))
 
 
 @kernel
@@ -123,6 +181,7 @@ def pack(ensemble: Ensemble, packed: Floats) -> None:
         factor[LEVEL] = 1.0
         return
     alpha = exploration(ensemble)
+    packed[GROWTH] = growth(ensemble)
     cholesky(lower, columns)
     for i in range(columns):
         packed[columns + i] = ensemble.columns[i].centre
@@ -171,4 +230,6 @@ def score_rows(packed: Floats, rows: Floats, means: Floats, widths: Floats) -> N
             for k in range(count):
                 variance[k] += part[k] ** 2
         for k in range(count):
+            if packed[GROWTH]:
+                variance[k] *= log(e + packed[GROWTH] * variance[k])
             means[start + k], widths[start + k] = into_range(mean[k], sqrt(variance[k]), packed[LOW], packed[HIGH])

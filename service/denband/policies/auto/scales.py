@@ -4,7 +4,7 @@ from math import exp, inf, log
 
 from denband.compiled import kernel
 from denband.policies.auto.layout import WARM_UP, Ensemble, Record
-from denband.policies.auto.tuning import COUNTED_SIGNAL, MOST_SIGNAL, SHARED_UNIT
+from denband.policies.auto.tuning import COUNTED_SIGNAL, MOST_SIGNAL, SHARED_UNIT, SIZED_SIGNAL
 from denband.policies.guard import extend
 
 # Smaller values count as zero, which keeps variances and their inverses in range.
@@ -84,13 +84,16 @@ def set_reward_units(totals: Record, reward: float) -> None:
     """Decide whether rewards are counted, as clicks are, or measured, and guess the signal from their moments."""
     rewards = totals.rewards
     excess = rewards.mean - rewards.low
-    two_valued = rewards.distinct == 2 and rewards.count > 2
-    totals.counted = excess > TINY and (two_valued or (rewards.at_low > 0.5 and rewards.count > 2))
+    two_valued = rewards.distinct == 2
+    # Rare orders among frequent clicks are counted too, or they would be taken for noise.
+    is_skewed = rewards.at_low > 0.1 and rewards.variance > 2 * excess**2
+    totals.counted = excess > TINY and rewards.count > 2 and (two_valued or rewards.at_low > 0.5 or is_skewed)
     if totals.counted:
         totals.base = rewards.low
         totals.hit_size = rewards.high - rewards.low if two_valued else excess + rewards.variance / excess
         rate = hit_rate(totals)
-        totals.signal = totals.hit_size**2 * min(COUNTED_SIGNAL * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
+        share = COUNTED_SIGNAL if two_valued else SIZED_SIGNAL
+        totals.signal = totals.hit_size**2 * min(share * (rate / (1 - rate)) ** 2, MOST_SIGNAL)
         totals.noise = totals.hit_size**2 * rate * (1 - rate)
     elif rewards.variance > TINY**2:
         totals.signal = rewards.variance

@@ -5,6 +5,12 @@ EXPLORATION = 1.1
 DENSE_EXPLORATION = 0.7
 SPARSE_COUNT_EXPLORATION = 1.5
 ADMISSIBLE = 0.003
+# With sparse rows, an arm's bound widens once the rounds to come are this many times its showings.
+ROUNDS_PER_SHOWING = 5.0
+# A taste that has never changed is expected to last this many times its age.
+STEADY_FUTURE = 3.0
+# What is learned under a drift is of use for this share of the time in which the drift renews it.
+USEFUL_SHARE = 0.3
 
 # A believed value this many times further out than any before it means that the units have changed.
 NEW_UNITS = 2_500.0
@@ -12,6 +18,8 @@ NEW_UNITS = 2_500.0
 # The prior on coefficients. Counted rewards are expected to vary, between arms, by this share of their squared odds.
 COUNTED_SIGNAL = 0.12
 MOST_SIGNAL = 1.0
+# The share is larger when hits differ in size, as clicks and orders do.
+SIZED_SIGNAL = 0.4
 # How many features' worth of evidence that first guess counts for.
 EFFECT_PSEUDOCOUNT = 5.0
 # Columns are taken to share a unit while the variance of their log squares is below this.
@@ -25,8 +33,14 @@ NOISE_PRECISION = 0.5
 # For counted rewards, the variance of the level in units of the signal.
 LEVEL_VARIANCE = 8.0
 
-# Measured rewards: the Student t's degrees of freedom, and the squared error past which a reward counts for less.
-DEGREES_OF_FREEDOM = 40.0
+# Measured rewards: the Student t's tail weight, which is one over its degrees of freedom.
+LIGHTEST_TAIL = 0.025
+HEAVIEST_TAIL = 0.5
+# It grows this fast with the share of errors that lie far out, and starts as if so many errors had been near.
+TAIL_SLOPE = 10.0
+TAIL_PSEUDOCOUNT = 30.0
+TAIL_MEMORY = 2_000.0
+# The squared error past which a reward counts for less, even under the lightest tail.
 HUBER = 16.0
 NOISE_MEMORY = 500.0
 
@@ -35,6 +49,8 @@ CHANCE_FLOOR = 0.2
 CHANCE_HEADROOM = 0.05
 # The share of an arm's noise that is taken from the whole stream's, as its own chance is only an estimate.
 POOLED_NOISE = 0.35
+# A large reward that raises the noise by this factor shows that earlier rewards were trusted too much.
+NOISE_JUMP = 1.2
 
 # The auditor: rounds between audits, per unit of noise over signal.
 AUDIT_INTERVAL = 2.0
@@ -42,8 +58,9 @@ LONGEST_AUDIT_INTERVAL = 128.0
 # The chance of each kind of change per audit before any was seen, and how many changes that guess counts for.
 HAZARD = 0.0003
 HAZARD_PSEUDOCOUNT = 0.15
-# How much of each coefficient a shift leaves in place.
+# How much of each coefficient a shift leaves in place, and how much a reversal does.
 SHIFT_KEPT = 0.75
+REVERSAL_KEPT = -0.55
 
 # Drift models: the slowest rate of renewal per round, and the factor between neighbours.
 SLOWEST_DRIFT = 1e-5
