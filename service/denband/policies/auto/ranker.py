@@ -7,8 +7,9 @@ import numpy as np
 
 from denband.compiled import entry, kernel
 from denband.errors import UnreadableStateError
+from denband.policies.auto.hypotheses import total_weight
 from denband.policies.auto.kalman import drift_rate
-from denband.policies.auto.layout import KINDS, LEVEL, Ensemble, Record, cell, cells
+from denband.policies.auto.layout import CHECKPOINT, KINDS, LEVEL, Ensemble, Record, cell, cells
 from denband.policies.auto.scales import hit_rate, reward_range
 from denband.policies.auto.tuning import (
     ADMISSIBLE,
@@ -150,6 +151,8 @@ def growth(ensemble: Ensemble) -> float:
     if not totals.noise:
         return 0.0
     need = sparsity(ensemble) * (rarity(totals) if totals.counted else max(2 - totals.active, 0.0))
+    # A retired expert learns nothing, so its doubt would be explored without end.
+    need *= total_weight(ensemble, 0, min(CHECKPOINT, len(ensemble.hypotheses)))
     return float(need * horizon(ensemble) / (ROUNDS_PER_SHOWING * totals.noise * EXPLORATION**2))
 
 
