@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
+import httpx
 import pytest
 
 from loadtest.servers.processes import RedisServer, Replica
@@ -14,7 +15,14 @@ from tests.support.shop import TWO, Shop
 def test_rewards_sent_four_times_at_once_are_learned_once_and_survive_a_restart(tmp_path, kind):
     with RedisServer(tmp_path, "--appendonly", "yes") as redis:
         url = redis.url if kind == "redis" else None
-        with Replica(tmp_path, url) as first, Replica(tmp_path, url) as second, first.http() as a, second.http() as b:
+        # Threads that share httpx's idle connections now and then close one under another.
+        unshared = httpx.Limits(max_keepalive_connections=0)
+        with (
+            Replica(tmp_path, url) as first,
+            Replica(tmp_path, url) as second,
+            first.http(limits=unshared) as a,
+            second.http(limits=unshared) as b,
+        ):
             shops = [Shop(a, "home"), Shop(b, "home")]
             decisions = [
                 shops[turn % 2].recommend(decision_id=f"own-{turn}" if turn % 3 else None) for turn in range(501)
