@@ -9,7 +9,10 @@ SLOTS = 100
 LIST_LENGTH = 4_096
 FEATURES = 1_024
 NESTING = 8
-# These refuse nothing. Each of an arm's values is crossed with the whole context while the context has no more values
+# These refuse nothing. Words are read from this many of a text's first characters, and this many from one object.
+TEXT_LENGTH = 4_096
+WORDS = 1_024
+# Nor do these. Each of an arm's values is crossed with the whole context while the context has no more values
 # than ALWAYS_CROSSED, or the arm no more crosses than CROSSES. Beyond both, the arm's values share the context out.
 ALWAYS_CROSSED = 128
 CROSSES = 32_768

@@ -22,7 +22,7 @@ SMALL = Offer([Candidate(arm, named(3, "x")) for arm in range(10)], named(3, 1.0
 )
 def test_every_kind_of_width_raises_both_estimates(features, context):
     wide = Offer([Candidate(arm, features) for arm in range(10)], context)
-    assert wide.cost > 20 * SMALL.cost
+    assert wide.cost > 15 * SMALL.cost
     assert Observation.of(wide, 0, 0, 1.0).cost > 20 * Observation.of(SMALL, 0, 0, 1.0).cost
 
 

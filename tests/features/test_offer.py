@@ -11,6 +11,7 @@ from denband.features.item import Item
 from denband.features.memo import Memo
 from denband.features.offer import Candidate, Offer, unfeatured_ids
 from denband.features.stored import stored_size
+from denband.features.terms import OBJECT
 from denband.features.vectors import matrix_of
 from denband.limits import CANDIDATES, FEATURES, LIST_LENGTH, NESTING
 from tests.features.support import decoded, numbers, objects, offer_of, sent_again
@@ -157,12 +158,14 @@ def test_no_two_features_share_a_key():
         *({"sku": str(number)} for number in range(9_000)),
     ]
     terms = offer_of(*lookalikes).terms()[0]
-    assert len(set(terms["key"][2::2].tolist())) == len(lookalikes)
+    keys = terms["key"][terms["kind"] != OBJECT].tolist()
+    # The two whole numbers are codes as well.
+    assert len(set(keys)) == len(keys) == len(lookalikes) + 2
 
 
 def test_nothing_and_null_are_absent_and_a_tag_counts_once():
     full = offer_of({"a": None, "b": [], "c": {}, "tags": ["x", "x"]}, context={"user": None})
-    np.testing.assert_array_equal(full.terms()[0], offer_of({"tags": "x"}).terms()[0])
+    np.testing.assert_array_equal(full.terms()[0]["key"], offer_of({"tags": "x"}).terms()[0]["key"])
     assert offer_of([1, 2], context={"user": None}).plain
 
 

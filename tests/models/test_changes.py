@@ -1,4 +1,4 @@
-"""Named features must not hide a change from the policy, nor invent one."""
+"""Named features must not hide a change, nor invent one."""
 
 import numpy as np
 import pytest
@@ -7,11 +7,9 @@ from benchmarks.environments import front_ends, seasons
 from benchmarks.environments.front_ends import play
 from benchmarks.environments.seasons import SHOPS
 from denband.features.offer import Offer
-from denband.models.hybrid.table import BELIEF, HISTORY
-from denband.models.hybrid.tail import CORE_WIDTH
+from denband.models.dense.seating import MOST_SEATED
 from denband.models.model import Observation
 from denband.models.registry import new_model
-from denband.policies.registry import DEFAULT_POLICY
 from tests.models.local import Local
 
 
@@ -31,27 +29,20 @@ def test_a_flat_stream_has_no_change_points(name):
     assert not seasons.total(SHOPS[name], range(2), named=True, flat=True).all_changes
 
 
-def test_a_few_crosses_all_get_columns_despite_a_visit_id():
-    rng, model = np.random.default_rng(0), new_model(DEFAULT_POLICY, {})
-    for turn in range(600):
-        offer = Offer([turn % 10], {"device": f"d{turn % 3}", "visit": f"v{turn}"})
-        model.learn([Observation.of(offer, 0, 0, float(rng.random() < 0.05))])
-    assert model.policy.width == (1 + 10) * (1 + 3)
+@pytest.mark.parametrize("policy", ["denband-auto", "denband-lcb"])
+def test_a_change_for_one_device_is_announced_by_name(policy):
+    rng, model = np.random.default_rng(0), new_model(policy, {})
+    offers = [Offer(list("abc"), {"device": device}) for device in ("phone", "desktop")]
+    for means in ([[0.8, 0.2, 0.5], [0.2, 0.8, 0.5]], [[0.1, 0.2, 0.9], [0.2, 0.8, 0.5]]):
+        earlier, shown = model.changes, rng.integers((2, 3), size=(900, 2)).tolist()
+        model.learn([Observation.of(offers[d], arm, 0, rng.normal(means[d][arm], 0.1)) for d, arm in shown])
+    assert model.changes > earlier
+    assert any("phone" in shift.feature for shift in model.change_points()[earlier].moved)
+    assert [model.view().score(offer)[1].argmax() for offer in offers] == [2, 1]
 
 
-def test_many_crosses_do_not_widen_the_policy():
-    agent = Local(0)
-    play(agent, front_ends.shop(0), 1_000, 0)
-    assert agent.model.policy.width <= CORE_WIDTH
-
-
-def test_a_cross_that_loses_its_column_keeps_evidence_for_its_mean():
-    rng, model, held, lost = np.random.default_rng(0), new_model(DEFAULT_POLICY, {}), set(), set()
-    for arm, device in rng.integers((40, 3), size=(2_000, 2)).tolist():
-        reward = float(rng.random() < (0.7 if arm % 3 == device else 0.1))
-        model.learn([Observation.of(Offer([arm], {"device": f"d{device}"}), 0, 0, reward)])
-        tail = model.state()["tail"]
-        now = set(np.flatnonzero(np.frombuffer(tail["beliefs"], BELIEF)["column"] >= 0).tolist())
-        assert (np.frombuffer(tail["history"], HISTORY)["precision"][list(held - now)] > 0).all()
-        held, lost = now, lost | (held - now)
-    assert lost
+def test_many_crosses_widen_another_policy_only_so_far():
+    agent = Local(0, policy="linucb")
+    outcomes = play(agent, front_ends.shop(0), 2_500, 0)
+    assert agent.model.dense.policy.width == MOST_SEATED + 1
+    assert front_ends.share_of_gain(outcomes[:, -800:]) > 0.4

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from benchmarks.environments.front_ends import devices, play
 from denband.features.offer import Candidate, Offer
 from denband.library.bandit import Bandit
-from denband.models.hybrid.table import CAPACITY
-from denband.models.hybrid.tail import CORE_WIDTH
+from denband.models.dense.seating import MOST_SEATED
 from denband.models.model import Observation
 from denband.models.registry import model_from_state, new_model, scorer_from_state
+from denband.models.sparse import forgetting, learner
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES
 from tests.features.support import flattened, objects, offer_of
 from tests.models.local import Local
@@ -116,7 +116,7 @@ def test_plain_lists_give_the_results_of_a_bandit(policy):
         bandit.learn(rows[turn % 4], reward)
         means, widths = bandit.score(rows)
         np.testing.assert_array_equal(model.view().score(offer), (means + widths, means))
-    assert model.state()["tail"] is None
+    assert model.state()["sparse"] is None
 
 
 def test_a_list_of_another_length_is_learned_apart():
@@ -158,32 +158,59 @@ def test_an_explanation_names_what_decides():
     assert not explanation.affected
 
 
-def test_every_kind_of_feature_has_its_name():
-    features = {"z": None, "on": True, "size": {"cm": 3}, "tags": ["x", "x"], "v": [1]}
-    model, offer = new_model("linucb", {}), offer_of(features)
-    model.learn([Observation.of(offer, 0, 0, 1.0)])
-    expected = ["id=arm0", "features.on=true", "features.size.cm", "features.tags=x", "features.v[0]", "constant"]
-    assert {feature.feature for feature in model.explain(offer, [0])[0].features} == set(expected)
+@pytest.mark.parametrize(
+    ("features", "context", "names"),
+    [
+        ({"z": None, "on": True, "tags": ["x", "x"]}, None, ["features.on=true", "features.tags=x"]),
+        ({"size": {"cm": 3}, "v": [1]}, None, ["features.size.cm", "features.size.cm=3", "features.v[0]"]),
+        ({"title": "Red, red hat"}, None, ["features.title~red", "features.title~hat"]),
+        ({"brand": "nord"}, {"likes": ["nord"]}, ["features.brand = context.likes", "id=arm0 × context.likes=nord"]),
+    ],
+)
+def test_every_kind_of_feature_has_its_name(features, context, names):
+    model, offer = new_model(DEFAULT_POLICY, {}), offer_of(features, context=context)
+    model.learn([Observation.of(offer, 0, 0, 0.0)])
+    assert {feature.feature for feature in model.explain(offer, [0])[0].features} >= {"constant", "id=arm0", *names}
 
 
-def test_a_visit_id_does_not_grow_memory():
-    agent, world, sizes = Local(0), devices(0), []
-    for _ in range(2):
-        play(agent, world, 1_500, 0)
-        sizes.append(len(agent.model.state()["tail"]["beliefs"]))
-    assert sizes[1] <= 1.05 * sizes[0]
-    assert not any("visit" in name for name in agent.model.state()["names"])
+def test_a_visit_id_takes_next_to_no_memory():
+    agent = Local(0)
+    play(agent, devices(0), 3_000, 0)
+    assert len(agent.model.sparse.beliefs.crosses.used) < 1_500
+    assert not any("visit" in name for name in agent.model.sparse.names)
 
 
-def test_a_flood_of_new_arms_fills_a_bounded_table_and_spares_real_features():
-    model, context = new_model("linucb", {}), {f"flag{index}": True for index in range(30)}
-    steady = Offer([Candidate("steady", {"kind": "good"})], context)
-    for turn in range(3 * CAPACITY // 2 // len(context)):
-        model.learn([Observation.of(Offer([f"once{turn}"], context), 0, 0, 0.0), Observation.of(steady, 0, 0, 1.0)])
-    assert model.policy.width <= CORE_WIDTH
-    assert model.nbytes < 100 * CAPACITY
-    means = model.view().score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
-    np.testing.assert_allclose(means, [1, 0], atol=0.1)
+@pytest.mark.parametrize("policy", ["denband-auto", "linucb"])
+def test_a_flood_of_arms_fills_a_bounded_table_and_spares_real_features(monkeypatch, policy):
+    for module in (learner, forgetting):
+        monkeypatch.setattr(module, "MOST_WEIGHTS", 2_000)
+    model, context = new_model(policy, {}), {f"flag{index}": True for index in range(8)}
+    steady, sizes = Offer([Candidate("steady", {"kind": "good"})], context), []
+    for turn in range(1_200):
+        passing = Offer([f"twice{turn // 2}"], context)
+        model.learn([Observation.of(passing, 0, 0, float(turn // 2 % 9 == 0)), Observation.of(steady, 0, 0, 1.0)])
+        sizes.append(len(model.sparse.beliefs.crosses.used))
+    assert max(sizes) == 2_000 > min(sizes[sizes.index(2_000) :])
+    assert model.dense.policy.width <= MOST_SEATED + 1
+    known, new = model.view().score(Offer([Candidate("steady", {"kind": "good"}), "new"], context))[1]
+    assert known > 0.9 > 0.4 > new
+
+
+def test_eviction_and_changes_are_the_same_after_reloading(monkeypatch):
+    monkeypatch.setattr(learner, "EVICTION_SLACK", 50)
+    rng, events = np.random.default_rng(0), []
+    for turn in range(1_500):
+        context = {"device": f"d{rng.integers(2)}", "age": int(rng.integers(90)), "hour": int(rng.integers(24))}
+        arm = int(rng.integers(3))
+        reward = float(rng.random() < (0.9 if arm == turn // 500 % 2 else 0.1))
+        events.append(Observation.of(Offer(list("abc"), context), arm, 0, reward))
+    whole, pieces = new_model(DEFAULT_POLICY, {}), new_model(DEFAULT_POLICY, {})
+    whole.learn(events)
+    for start in range(0, len(events), 37):
+        pieces = model_from_state(pieces.state())
+        pieces.learn(events[start : start + 37])
+    assert [change.reused for change in whole.change_points()] == [False, True]
+    assert flattened(pieces.state()) == flattened(whole.state())
 
 
 def test_offers_scored_together_get_their_own_scores():

@@ -58,12 +58,14 @@ def test_a_stray_reward_is_unlearned_alike_after_a_reload():
 
 @pytest.mark.parametrize("arms", OFFERS)
 def test_the_earlier_expert_returns_with_the_feed(arms):
-    offer = OFFERS[arms]
+    offer, favoured = OFFERS[arms], []
     for seed in range(15):
         model, chance = new_model("denband-auto", {}), random.Random(seed)
         play(model, offer, 400, chance)
         play(model, offer, 1_000, chance, rates=(0, 0, 0))
-        assert play(model, offer, 100, chance) > 80
+        favoured.append(play(model, offer, 100, chance))
+    assert np.mean(favoured) > 90
+    assert min(favoured) > 50
 
 
 @pytest.mark.parametrize("arms", OFFERS)

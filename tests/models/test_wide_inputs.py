@@ -6,12 +6,13 @@ import pytest
 from denband.features import item
 from denband.features.offer import Candidate, Offer
 from denband.limits import ALWAYS_CROSSED, FEATURES
-from denband.models.hybrid import scorer
-from denband.models.hybrid.crossing import crosses_of, factors_of
-from denband.models.hybrid.factors import OWN_MATCHES, SPARE_MATCHES
-from denband.models.hybrid.tail import BLANK
+from denband.models.crosses.factors import IDENTITY
+from denband.models.crosses.matches import MOST_PRODUCTS
 from denband.models.model import Observation
 from denband.models.registry import model_from_state, new_model
+from denband.models.sparse import scorer
+from denband.models.sparse.learner import blank_arrays
+from denband.models.sparse.meeting import meet
 from denband.policies.registry import DEFAULT_POLICY
 
 
@@ -62,22 +63,24 @@ def test_the_inner_product_with_a_sixth_list_is_learned():
 
 
 def test_inner_products_beyond_the_room_for_them_are_added_to_others():
-    lists = OWN_MATCHES + SPARE_MATCHES + 50
-    factors, _ = factors_of(*Offer([Candidate("a", {"v": [2, 0]})], numbered(lists, [3, 1])).terms())
-    products = factors["value"][factors["part"] < -1]
-    assert len(products) < lists
-    assert products.sum() == 6 * lists
+    def measured(lists):
+        model = new_model(DEFAULT_POLICY, {})
+        model.learn([Observation.of(Offer([Candidate("a", {"v": [2, 0]})], numbered(lists, [3, 1])), 0, 0, 0.0)])
+        values = model.sparse.beliefs.vocabulary.scales.used["last"]
+        return values[values >= 6]
+
+    products = measured(MOST_PRODUCTS + 50)
+    assert len(products) == MOST_PRODUCTS
+    assert products.sum() == 6 * (MOST_PRODUCTS + 50)
 
 
-@pytest.mark.parametrize("features", [numbered(FEATURES, 1.0), [1.0] * 500], ids=["object", "list"])
+@pytest.mark.parametrize("features", [numbered(FEATURES, 1.5), [1.0] * 500], ids=["object", "list"])
 def test_a_wide_arm_meets_all_of_a_wide_context_in_bounded_room(features):
-    factors, partners = factors_of(*Offer([Candidate("a", features)], numbered(FEATURES, [1.0] * 4)).terms())
-    crosses = crosses_of(factors, partners, BLANK.beliefs, BLANK.slots, False)
+    offer = Offer([Candidate("a", features)], numbered(FEATURES, [1.0] * 4))
+    factors, partners, crosses = meet(*offer.terms(), 0, blank_arrays()[0], False)
     assert len(crosses) <= len(factors) * (ALWAYS_CROSSED + 2) + 2 * len(partners)
-    of_features = crosses["origin"][crosses["origin"][:, 1] >= 0]
-    if isinstance(features, dict):
-        of_features = of_features[of_features[:, 0] != of_features[0, 0]]  # The id meets them all.
-    assert len(np.unique(of_features[:, 2:], axis=0)) == len(partners)
+    # The constant meets them all anyway.
+    assert len(set(crosses["partner"][factors["role"][crosses["factor"]] >= IDENTITY].tolist())) == len(partners)
 
 
 def test_scoring_and_learning_share_out_a_wide_context_alike():
@@ -91,7 +94,7 @@ def test_scoring_and_learning_share_out_a_wide_context_alike():
 
 
 def test_explaining_many_arms_scores_the_offer_once(monkeypatch):
-    model, offer = new_model(DEFAULT_POLICY, {}), Offer(list(range(500)), {"device": "phone"})
+    model, offer = new_model("linucb", {}), Offer(list(range(500)), {"device": "phone"})
     model.learn([Observation.of(offer, arm, 0, arm % 2) for arm in range(20)])
     singly = [model.explain(offer, [arm])[0] for arm in range(100)]
     scorings = calls_to(monkeypatch, scorer, "score_arms")

@@ -10,10 +10,13 @@ from msgspec import Struct
 from denband.features.stored import StoredFeatures
 from denband.features.terms import TERM
 from denband.features.vectors import STORED, WIDEST_PLAIN
-from denband.limits import ALWAYS_CROSSED, CROSSES, FEATURES
+from denband.limits import ALWAYS_CROSSED, CROSSES, FEATURES, WORDS
 
 # A list in a context takes part through at most this many numbers.
 _NUMBERS_FOR_A_LIST = 16
+# A category gives one factor and a number four, and a context has up to this many joins.
+_FACTORS_FOR_A_TERM = 2.5
+_JOINS = 16
 
 # Microseconds for each.
 _SCORING = 10.0
@@ -40,11 +43,11 @@ class Size(Struct, frozen=True, gc=False):
 
     @classmethod
     def of_stored(cls, stored: StoredFeatures) -> Self:
-        """Without parsing, so commas in text and numbers in short lists count as terms."""
+        """Without parsing, so commas and spaces in text and numbers in short lists count as terms."""
         if stored is None:
             return cls(1, 0)
         if isinstance(stored, str):
-            return cls(min(stored.count(","), FEATURES) + 2, 0)
+            return cls(min(stored.count(","), FEATURES) + min(stored.count(" "), WORDS) + 2, 0)
         terms, numbers = _count(stored)
         return cls(terms + 1, numbers)
 
@@ -57,25 +60,33 @@ def scoring_cost(count: int, arms: Size, context: Size) -> float:
     """`arms` is the size of all `count` candidates together."""
     arm = Size(arms.terms / count, arms.numbers / count)
     # The crosses of a list's numbers are summed once for all arms; those of terms may differ for each.
-    crosses = count * _partners(context) + (arms.terms + arm.numbers) * _partners_met(arm, context)
+    crosses = count * _partners(context) + (_FACTORS_FOR_A_TERM * arms.terms + arm.numbers) * _partners_met(
+        arm, context
+    )
     products = arms.numbers * min(context.terms, context.numbers)
     return _SCORING + _SCORED_ARM * count + _SCORED_NUMBER * arms.values + _SCORED_CROSS * crosses + _PRODUCT * products
 
 
 def learning_cost(arm: Size, context: Size) -> float:
     parsing = _PARSED_TERM * (arm.terms + context.terms) + _PARSED_NUMBER * (arm.numbers + context.numbers)
-    crosses = 2 * _partners(context) + arm.values * _partners_met(arm, context)
+    crosses = 2 * _partners(context) + _factors(arm) * _partners_met(arm, context)
     # A policy keeps a covariance for the numbers of a plain list.
     pairs = min(arm.numbers, WIDEST_PLAIN) ** 2
     return _LEARNING + parsing + _LEARNED_CROSS * crosses + _LEARNED_LIST_PAIR * pairs
 
 
+def _factors(arm: Size) -> float:
+    return _FACTORS_FOR_A_TERM * arm.terms + arm.numbers
+
+
 def _partners(context: Size) -> float:
-    return context.terms + min(context.numbers, _NUMBERS_FOR_A_LIST * (context.terms - 1))
+    features = context.terms - 1
+    in_lists, joins = min(context.numbers, _NUMBERS_FOR_A_LIST * features), min(features**2, _JOINS)
+    return 1 + _FACTORS_FOR_A_TERM * features + in_lists + joins
 
 
 def _partners_met(arm: Size, context: Size) -> float:
-    return min(_partners(context), max(ALWAYS_CROSSED, CROSSES / arm.values))
+    return min(_partners(context), max(ALWAYS_CROSSED, CROSSES / _factors(arm)))
 
 
 def _count(stored: Any) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The one walk over an object of features, which checks, names and encodes its terms."""
 
+import re
 from sys import getsizeof
 from typing import Any
 
@@ -9,9 +10,9 @@ from msgspec import Struct
 from denband.errors import InvalidInputError
 from denband.features.keys import digest
 from denband.features.memo import Memo
-from denband.features.terms import CATEGORY, LIST, NUMBER, OBJECT, opening, term_head, term_value
+from denband.features.terms import CATEGORY, CODE, LIST, NUMBER, OBJECT, TAG, opening, term_head, term_value
 from denband.features.vectors import OUT_OF_RANGE, STORED, stored_vector
-from denband.limits import FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH, NESTING
+from denband.limits import FEATURES, LIST_LENGTH, MAGNITUDE, NAME_LENGTH, NESTING, TEXT_LENGTH, WORDS
 
 MOST_NUMBERS = 2 * LIST_LENGTH
 TOO_DEEP = f"is nested more than {NESTING} objects deep"
@@ -36,50 +37,66 @@ _ENTRY_BYTES = 400
 # Named once, since the walk runs for every feature of every new object.
 _LABELS, _NUMBERS, _LISTS = (str, bool), (float, int), (list, tuple)
 _LEAST = -MAGNITUDE
+_find_words = re.compile(r"\w+").findall
 
 # Each term's name, and its record.
 _Named = list[tuple[str, bytes]]
 
 
+class _Terms(Struct, gc=False):
+    """What a walk has found. Words and codes are further readings of features, so they count against no limit."""
+
+    features: _Named
+    words: _Named = []
+    codes: _Named = []
+
+    def in_order(self) -> _Named:
+        return self.features + self.words + self.codes
+
+
 def read_object(features: dict[str, Any]) -> tuple[bytes, bytes]:
     """An object's terms, and the numbers of its lists. Errors name the field from below it on, such as `.price`."""
-    terms = [("", _OPENING)]
+    terms = _Terms([("", _OPENING)])
     numbers = _walk(features, _ROOT, terms)
-    return b"".join([record for _, record in terms]), numbers
+    return b"".join([record for _, record in terms.in_order()]), numbers
 
 
 def term_names(features: dict[str, Any], root: str) -> list[str]:
     """The name of each term after the opening one."""
-    terms = [("", _OPENING)]
+    terms = _Terms([("", _OPENING)])
     _walk(features, _ROOT, terms)
-    return [root + name for name, _ in terms[1:]]
+    return [root + name for name, _ in terms.in_order()[1:]]
 
 
-def _walk(features: dict[str, Any], parent: _Path, terms: _Named) -> bytes:
+def _walk(features: dict[str, Any], parent: _Path, terms: _Terms) -> bytes:
     """Add each term after the opening one, and return the numbers of the lists.
 
     Names are sorted, so that their order in a request cannot change even the last bit of what is learned.
     """
     if parent.depth == NESTING:
         raise InvalidInputError(parent.name, TOO_DEEP)
-    numbers = b""
+    numbers, found = b"", terms.features
     for name in sorted(features):
         path, value = _paths[parent, name], features[name]
         if isinstance(value, _LABELS):
-            terms.append(_categories[path, value])
+            found.append(_categories[path, value, CATEGORY])
+            if isinstance(value, str) and " " in value:
+                _walk_text(value, path, terms.words)
         elif isinstance(value, _NUMBERS):
             if not _LEAST <= value <= MAGNITUDE:
                 raise InvalidInputError(path.name, f"{OUT_OF_RANGE}; send an identifier as text")
-            terms.append((path.name, path.head + term_value(value)))
+            found.append((path.name, path.head + term_value(value)))
+            if not value % 1:
+                terms.codes.append(_codes[path, value])
         elif isinstance(value, _LISTS):
-            numbers += _walk_list(value, path, terms)
+            numbers += _walk_list(value, path, found)
         elif isinstance(value, dict):
             numbers += _walk(value, path, terms)
         elif isinstance(value, np.ndarray | np.generic):
             numbers += _walk({name: value.tolist()}, parent, terms)
         elif value is not None:
             raise InvalidInputError(path.name, "must be a number, text, a boolean, a list, an object or null")
-        if len(terms) > FEATURES + 1:
+        if len(found) > FEATURES + 1:
             raise InvalidInputError("", f"has more than {FEATURES} features")
         if len(numbers) > _MOST_LIST_BYTES:
             raise InvalidInputError("", f"has more than {MOST_NUMBERS} numbers in lists")
@@ -89,7 +106,7 @@ def _walk(features: dict[str, Any], parent: _Path, terms: _Named) -> bytes:
 def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, terms: _Named) -> bytes:
     if listed and not isinstance(listed[0], str):
         key = digest(f"#{len(listed)}", path.key)
-        terms.append((path.name, term_head(key, key, LIST) + term_value(len(listed))))
+        terms.append((path.name, term_head(key, key, LIST, path.key, b"") + term_value(len(listed))))
         return stored_vector(listed, path.name)
     seen: set[str] = set()
     for index, tag in enumerate(listed):
@@ -97,8 +114,16 @@ def _walk_list(listed: list[Any] | tuple[Any, ...], path: _Path, terms: _Named) 
             raise InvalidInputError(f"{path.name}[{index}]", "must be text, like the first of its list")
         if tag not in seen and len(seen) <= FEATURES:  # One too many is enough to be refused.
             seen.add(tag)
-            terms.append(_categories[path, tag])
+            terms.append(_categories[path, tag, TAG])
     return b""
+
+
+def _walk_text(text: str, path: _Path, terms: _Named) -> None:
+    """Add each word once. Together they weigh as much as one category, however long the text."""
+    if len(terms) < WORDS:
+        words = list(dict.fromkeys(_find_words(text[:TEXT_LENGTH].casefold())))[: WORDS - len(terms)]
+        value = term_value(max(len(words), 1) ** -0.5)
+        terms += [(name, head + value) for name, head in [_words[path, word] for word in words]]
 
 
 def _path(child: tuple[_Path, str]) -> _Path:
@@ -106,20 +131,34 @@ def _path(child: tuple[_Path, str]) -> _Path:
     if not isinstance(name, str):
         raise InvalidInputError(parent.name, "names must be text")
     key = digest(f".{name}", parent.key)
-    whole_name = f"{parent.name}.{name[:NAME_LENGTH]}"
-    return _Path(key, parent.key, parent.depth + 1, whole_name, term_head(key, digest("number", key), NUMBER))
+    head = term_head(key, digest("number", key), NUMBER, key, b"")
+    return _Path(key, parent.key, parent.depth + 1, f"{parent.name}.{name[:NAME_LENGTH]}", head)
 
 
-def _category(leaf: tuple[_Path, str | bool]) -> tuple[str, bytes]:
-    path, label = leaf
-    if isinstance(label, str):
-        spelled = label[:NAME_LENGTH]
-        key, field = digest("=" + label, path.key), path.key
+def _category(leaf: tuple[_Path, str | bool, int]) -> tuple[str, bytes]:
+    path, value, kind = leaf
+    if isinstance(value, str):
+        spelled = value[:NAME_LENGTH]
+        key, field, label = digest("=" + value, path.key), path.key, digest(value)
     else:
-        spelled = str(label).lower()
+        spelled = str(value).lower()
         # Flags share their object's field, since their names play the part of a category's values.
-        key, field = digest(f"#{label}", path.key), digest("flags", path.parent_key)
-    return f"{path.name}={spelled}", term_head(key, field, CATEGORY) + term_value(1)
+        key, field, label = digest(f"#{value}", path.key), digest("flags", path.parent_key), b""
+    return f"{path.name}={spelled}", term_head(key, field, kind, path.key, label) + term_value(1)
+
+
+def _code(leaf: tuple[_Path, float]) -> tuple[str, bytes]:
+    path, number = leaf
+    spelled = str(int(number))
+    head = term_head(digest("%" + spelled, path.key), digest("codes", path.key), CODE, path.key, digest(spelled))
+    return f"{path.name}={spelled}", head + term_value(1)
+
+
+def _word(leaf: tuple[_Path, str]) -> tuple[str, bytes]:
+    """A word's name, and the head of its term."""
+    path, word = leaf
+    head = term_head(digest("~" + word, path.key), digest("words", path.key), TAG, path.key, digest(word))
+    return f"{path.name}~{word[:NAME_LENGTH]}", head
 
 
 def _path_bytes(child: tuple[_Path, str], path: _Path) -> int:
@@ -127,11 +166,12 @@ def _path_bytes(child: tuple[_Path, str], path: _Path) -> int:
     return _ENTRY_BYTES + getsizeof(name) + 2 * getsizeof(path.name)
 
 
-def _category_bytes(leaf: tuple[_Path, str | bool], term: tuple[str, bytes]) -> int:
-    _, label = leaf
+def _leaf_bytes(leaf: tuple[Any, ...], term: tuple[str, bytes]) -> int:
     name, _record = term
-    return _ENTRY_BYTES + getsizeof(label) + 2 * getsizeof(name)
+    return _ENTRY_BYTES + getsizeof(leaf[1]) + 2 * getsizeof(name)
 
 
 _paths = Memo(_path, _path_bytes, 2**20)
-_categories = Memo(_category, _category_bytes, 4 * 2**20)
+_categories = Memo(_category, _leaf_bytes, 4 * 2**20)
+_codes = Memo(_code, _leaf_bytes, 4 * 2**20)
+_words = Memo(_word, _leaf_bytes, 8 * 2**20)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Raw, Struct
+from numpy.typing import NDArray
 
 from denband.errors import InvalidInputError
 from denband.features.cost import Size, scoring_cost
@@ -111,6 +112,12 @@ class Offer:
         if self._items or self.matrix is None:
             return self._items[index].stored
         return self.matrix[index : index + 1].astype(STORED).tobytes()
+
+    def are_lists(self) -> NDArray[np.bool_]:
+        """Which candidates are plain lists."""
+        if self._items:
+            return np.array([bool(item.vector) for item in self._items])
+        return np.ones(len(self.ids), bool)
 
     def terms(self) -> tuple[Terms, Numbers, Keys]:
         """The context's terms and then each arm's, the numbers of their lists, and the keys of the ids."""

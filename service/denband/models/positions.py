@@ -34,6 +34,10 @@ IN_USE_FOR = 500
 SHUFFLE = 5.0
 
 
+def step_name(step: int) -> str:
+    return f"slot {STEPS[step] + 1} and below"
+
+
 class LinearLearner(Protocol):
     """What position bias needs of whatever holds its shifts. Every `Policy` is one."""
 
@@ -106,14 +110,12 @@ class Positions(Struct):
         added = []
         for first in STEPS[len(self.steps) : bisect_right(STEPS, slot)]:
             self.steps.append(Step(learner.width, (first + 1) ** FIRST_GUESS))
-            added.append((learner.width, f"slot {first + 1} and below"))
+            added.append((learner.width, step_name(len(self.steps) - 1)))
             learner.grow(learner.width + 1)
         return added
 
-    def place(
-        self, learner: LinearLearner, row: Floats, blank: Floats, offset: float, slot: int
-    ) -> tuple[float, float]:
-        """Turn a first-slot row into this slot's, in place. Returns its offset and the slot's exposure.
+    def place(self, learner: LinearLearner, row: Floats, blank: Floats, offset: float, slot: int) -> float:
+        """Turn a first-slot row into this slot's, in place. Returns its offset.
 
         `blank` is the row of an arm with no features.
         """
@@ -128,7 +130,7 @@ class Positions(Struct):
             step.review(appeal + offset, base, float(means[columns].sum()), float(variances[columns].sum()))
         row += (step.exposure - 1) * (row - blank)
         row[columns] = 1
-        return step.exposure * offset - step.rebate, step.exposure
+        return step.exposure * offset - step.rebate
 
     def bias(self, learner: LinearLearner, blank: Floats) -> Bias:
         means, variances = (weights.tolist() for weights in learner.weights())

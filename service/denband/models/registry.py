@@ -1,19 +1,26 @@
 """Which model runs each policy. Nothing outside `models` names an implementation."""
 
-from denband.models.hybrid.model import HybridModel
-from denband.models.hybrid.scorer import HybridScorer
+from denband.models.combined.model import CombinedModel
+from denband.models.combined.scorer import CombinedScorer
+from denband.models.combined.upgrades import take_over, upgraded_model, upgraded_scorer
 from denband.models.model import Model, Scorer
-from denband.policies.policy import Parameters, State
+from denband.policies.policy import Expert, Parameters, State
 
 
 def new_model(policy: str, parameters: Parameters) -> Model:
     """Raises `InvalidInputError` for a policy or a parameter that is unknown or out of range."""
-    return HybridModel(policy, parameters)
+    return CombinedModel.blank(policy, parameters)
 
 
 def model_from_state(state: State) -> Model:
-    return HybridModel.from_state(state)
+    return CombinedModel.from_state(upgraded_model(state))
 
 
 def scorer_from_state(state: State) -> Scorer:
-    return HybridScorer.from_state(state)
+    return CombinedScorer.from_state(upgraded_scorer(state))
+
+
+def inherit(model: Model, scorer: State, experts: list[Expert]) -> None:
+    """Give a model the weights and the experts that format version 1 published."""
+    assert isinstance(model, CombinedModel)
+    take_over(model, scorer, experts)

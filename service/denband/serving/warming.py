@@ -15,7 +15,7 @@ from denband.store import codec
 
 _REQUESTS = [
     (b'[{"id": "a", "features": [0.1, 0.9]}, {"id": "b", "features": [0.7, 0.2]}]', None),
-    (b'[{"id": "a", "features": {"price": 2, "tags": ["new"]}}, {"id": "b"}]', {"device": "phone"}),
+    (b'[{"id": "a", "features": {"price": 2, "tags": ["new"]}}, {"id": "b"}]', {"device": "phone", "new": True}),
 ]
 _ROUNDS = 80
 
@@ -27,6 +27,7 @@ def warm_up() -> None:
         model.learn([Observation.of(offer, arm, 0, float(arm)) for arm in shown])
         model.learn([Observation.of(offer, 0, 1, 0.0)])
         model.experts()
+        model.view().expected(model.view().score(offer)[1], 1)
         model.explain(offer, [0])
         select(0 * model.scorer().score(offer)[0], Random())
         scorer_from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)

@@ -71,6 +71,11 @@ def version(created: bytes, policy_revision: int = 0, offset: int = 0, decisions
     return created + policy_revision.to_bytes(_REVISION_BYTES) + offset_bytes(offset) + offset_bytes(decisions)
 
 
+def offset_in(member: bytes) -> int:
+    """How much of the log a serving copy has learned."""
+    return int.from_bytes(member[KEY_BYTES + _REVISION_BYTES :][:OFFSET_BYTES])
+
+
 def scorer_member(scorer_version: bytes, state: State) -> bytes:
     return scorer_version + codec.encode(state)
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from denband.evaluation.tally import Tally
 from denband.models.model import Model
-from denband.models.registry import model_from_state, new_model
+from denband.models.registry import inherit, model_from_state, new_model
 from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Parameters
 from denband.policies.registry import DEFAULT_POLICY
 from denband.serving import timeline
@@ -18,6 +18,7 @@ from denband.serving.state.published import ChangeRecord, Checkpoint
 from denband.serving.state.summaries import Summary
 from denband.serving.state.waiting import key_time
 from denband.serving.timeline import Span
+from denband.serving.train.handover import Handover
 from denband.serving.train.learning import learning_steps
 from denband.store import codec
 
@@ -38,6 +39,7 @@ class Ensemble:
         self.spans: list[Span] = []
         self.tally: Tally | None = None
         self._shown: Counter[str] = Counter()
+        self._handover: Handover | None = None
 
     @classmethod
     def blank(cls, placement: str, group: str) -> Self:
@@ -92,6 +94,15 @@ class Ensemble:
         else:
             self.switch(entry)
         self.offset, self.last_record = record.end, record.id
+        self.expect(self._handover)
+
+    def expect(self, handover: Handover | None) -> None:
+        """Take over what was published, now or on reaching its place in the log."""
+        self._handover = handover if handover and self.offset < handover.offset else None
+        if handover and self.offset == handover.offset:
+            self.summary, self.changes = handover.summary, handover.changes
+            with codec.rebuilding():
+                inherit(self.model, handover.scorer, handover.summary.experts)
 
     def switch(self, entry: PolicySwitch) -> None:
         with codec.rebuilding():

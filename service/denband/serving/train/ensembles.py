@@ -15,6 +15,7 @@ from denband.serving.state.groups import HEADER, Header
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.published import CHECKPOINT
 from denband.serving.train.ensemble import Ensemble
+from denband.serving.train.handover import read_start
 from denband.serving.train.joining import Position, ReadAhead, read_position
 from denband.store.interface import Store
 
@@ -29,6 +30,8 @@ class Cached:
     header: Header
     ensemble: Ensemble
     checkpoint_offset: int
+    # Until the ensemble is first published, how much of the log format version 1 had learned.
+    handover_offset: int | None = None
     published_version: bytes = b""
     published_changes: int = -1
     # The retention to which its log is known to have been trimmed.
@@ -93,7 +96,7 @@ class Ensembles:
 
     async def _load(self, keys: GroupKeys, stored_header: bytes) -> Cached:
         header = HEADER.decode(stored_header)
-        checkpoint, listed = await self._store.read(CHECKPOINT.get(keys), summaries.get(keys))
+        checkpoint, listed, handover = await read_start(self._store, keys)
         if checkpoint:
             ensemble = await pacing.run(len(checkpoint) * pacing.RECORD_BYTE_COST, _restored, checkpoint, learning=True)
         elif listed:
@@ -101,7 +104,8 @@ class Ensembles:
             ensemble = Ensemble.blank(summary.placement, summary.group)
         else:
             raise NotFoundError("there is no such group")
-        return Cached(stored_header, header, ensemble, ensemble.offset)
+        ensemble.expect(handover)
+        return Cached(stored_header, header, ensemble, ensemble.offset, handover.offset if handover else None)
 
     async def _advance(self, keys: GroupKeys, ensemble: Ensemble, position: Position) -> bool:
         """Learn to the end of the log. False if the stored log does not continue what the ensemble has learned."""

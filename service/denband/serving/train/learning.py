@@ -17,7 +17,7 @@ FEWEST_IN_STEP = 8
 
 # Features this short cost so little that an estimate would be a good part of learning them.
 _SHORT_BYTES = 200
-_SHORT_COST = 50.0
+_SHORT_COST = 80.0
 
 
 def observations(entry: Outcomes) -> list[Observation]:

@@ -38,7 +38,7 @@ class Publisher:
             cached.header.created, ensemble.policy_revision, ensemble.offset, progress.decisions
         )
         must_trim = cached.kept_bytes != kept_bytes and await self._keeps_too_much(keys, cached, kept_bytes)
-        if version == cached.published_version and not must_trim:
+        if (version == cached.published_version or ensemble.offset == cached.handover_offset) and not must_trim:
             cached.kept_bytes = kept_bytes
             return True
 
@@ -49,7 +49,9 @@ class Publisher:
         self.published_bytes += len(member)
         transaction = [*_conditions(keys, cached, version), *_publication(keys, cached, member)]
         grown = ensemble.offset - cached.checkpoint_offset
-        if must_trim or grown >= _bytes_between_checkpoints(model_bytes, kept_bytes):
+        # What a handover was made from is about to be replaced.
+        must_save = must_trim or cached.handover_offset is not None
+        if must_save or grown >= _bytes_between_checkpoints(model_bytes, kept_bytes):
             transaction += await pacing.run(cost, _checkpointing, keys, ensemble, kept_bytes, learning=True)
 
         outcome = await self._store.run(transaction)
@@ -60,7 +62,7 @@ class Publisher:
             cached.published_changes, cached.kept_bytes = ensemble.summary.changes, kept_bytes
             if outcome:
                 # The log has been trimmed, so pieces may be left over.
-                cached.checkpoint_offset, cached.swept_at = ensemble.offset, 0.0
+                cached.checkpoint_offset, cached.swept_at, cached.handover_offset = ensemble.offset, 0.0, None
                 _log_if_damaged(outcome[0], ensemble)
         cached.published_version = version
         self._groups.install(keys, cached.stored_header, version, scorer)

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from denband.features.vectors import STORED
 from denband.policies.policy import Floats
 
 
@@ -17,6 +18,10 @@ class Columns(Struct, frozen=True, gc=False):
         """Whether these plain lists have columns."""
         return matrix is not None and matrix.shape[1] == self.list_length
 
+    def fits(self, features: object) -> bool:
+        """The same for one arm's stored features."""
+        return type(features) is bytes and len(features) == self.list_length * STORED.itemsize
+
     def rows(self, count: int, matrix: Floats | None) -> Floats:
         """Rows of zeros but for the plain lists, if those have columns."""
         rows = np.zeros((count, self.width))
@@ -27,6 +32,10 @@ class Columns(Struct, frozen=True, gc=False):
     def place(self, column: int) -> int:
         """A column's place among those that are not the list's."""
         return column if column < self.list_start else column - self.list_length
+
+    def column(self, place: int) -> int:
+        """The inverse of `place`."""
+        return place if place < self.list_start else place + self.list_length
 
     def name(self, column: int, names: list[str]) -> str:
         """`names` are those of the columns that are not the list's."""

@@ -1,0 +1,200 @@
+"""One group's learner.
+
+The policy learns plain lists. Once anything else has come, the sparse learner learns every reward as well. Under
+`denband-auto` it then ranks all but those lists. Any other policy ranks every candidate, from columns for the most
+useful crosses. Where the policy ranks, the sparse learner adds what the crosses without a column explain.
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from denband.features.offer import Offer
+from denband.features.vectors import stacked
+from denband.models.combined.scorer import CombinedScorer, identifying_rows
+from denband.models.crosses.shown import Shown, ShownContext
+from denband.models.dense.learner import DenseLearner
+from denband.models.dense.seating import seat_constant, seat_watched
+from denband.models.explanations import Change, Explanation, merged
+from denband.models.model import Observation
+from denband.models.sparse import explaining
+from denband.models.sparse.learner import SparseLearner
+from denband.models.sparse.scorer import SparseScorer
+from denband.policies.policy import MOST_CHANGE_POINTS, Expert, Floats, Parameters, Ranker, State
+from denband.policies.registry import DEFAULT_POLICY, policy_named
+
+_NO_CONTEXT = ShownContext(None)
+_CHANGE_BYTES = 500
+_OVERHEAD_BYTES = 4_000
+_read_changes = msgspec.msgpack.Decoder(list[Change]).decode
+
+
+class CombinedModel:
+    """A `Model`."""
+
+    def __init__(self, dense: DenseLearner, sparse: SparseLearner | None = None) -> None:
+        self.dense, self.sparse = dense, sparse
+        self.name = dense.policy.name
+        self.learned = self.changes = 0
+        self._change_points: list[Change] = []
+        self._policy_ranks_all = self.name != DEFAULT_POLICY
+
+    @classmethod
+    def blank(cls, policy: str, parameters: Parameters) -> Self:
+        return cls(DenseLearner(policy_named(policy)(0, **parameters)))
+
+    @property
+    def nbytes(self) -> int:
+        sparse = self.sparse.nbytes if self.sparse else 0
+        return _OVERHEAD_BYTES + self.dense.nbytes + sparse + _CHANGE_BYTES * len(self._change_points)
+
+    def experts(self) -> list[Expert]:
+        """Of the learner that has ranked most of what was shown."""
+        if self.sparse and 2 * self.dense.policy.learned < self.learned:
+            return self.sparse.succession.experts(self.sparse.learned)
+        return self.dense.policy.experts()
+
+    def change_points(self) -> list[Change]:
+        return list(self._change_points)
+
+    def learn(self, observations: Sequence[Observation]) -> Floats:
+        if not observations:
+            return np.empty(0)
+        rows = self._whole_batch(observations)
+        if rows is None:
+            return self._learn_one_by_one(observations)
+        predictions = self.dense.policy.learn(rows, np.array([each.reward for each in observations], np.float64))
+        self.learned += len(rows)
+        self._announce(self.dense.new_changes(), self.dense.policy.learned)
+        return predictions
+
+    def view(self) -> CombinedScorer:
+        return self._scorer(self.dense.policy, self.sparse.view() if self.sparse else None)
+
+    def scorer(self) -> CombinedScorer:
+        return self._scorer(self.dense.policy.ranker(), self.sparse.view().copy() if self.sparse else None)
+
+    def explain(self, offer: Offer, indices: Sequence[int]) -> list[Explanation]:
+        view, context = self.view(), ShownContext(offer.stored_context)
+        shown = [Shown(offer.ids[index], offer.stored_features(index), context) for index in indices]
+        in_rows = view.in_rows(offer)[list(indices)] & (view.ranker is not None)
+        rows, offsets, _ = view.encode(offer) if in_rows.any() else (np.empty(0), 0.0, 0.0)
+        offsets = np.broadcast_to(offsets, len(offer.ids))
+        return [
+            self._explain_row(arm, rows[index], offsets[index].item()) if is_row else self._explain_crosses(arm)
+            for arm, index, is_row in zip(shown, indices, in_rows, strict=True)
+        ]
+
+    def state(self) -> State:
+        return {
+            "dense": self.dense.state(),
+            "sparse": self.sparse and self.sparse.state(),
+            "learned": self.learned,
+            "changes": self.changes,
+            "change_points": msgspec.msgpack.encode(self._change_points),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        sparse = state["sparse"] and SparseLearner.from_state(state["sparse"])
+        model = cls(DenseLearner.from_state(state["dense"]), sparse)
+        model.learned, model.changes = state["learned"], state["changes"]
+        model._change_points = _read_changes(state["change_points"])
+        return model
+
+    def _scorer(self, ranker: Ranker, sparse: SparseScorer | None) -> CombinedScorer:
+        dense, policy = self.dense, self.dense.policy
+        if not policy.learned:
+            return CombinedScorer(
+                self.name, None, policy.contextual, self._policy_ranks_all, dense.columns, None, sparse
+            )
+        return CombinedScorer(
+            self.name, ranker, policy.contextual, self._policy_ranks_all, dense.columns, dense.bias(), sparse
+        )
+
+    def _whole_batch(self, observations: Sequence[Observation]) -> Floats | None:
+        """The observations as rows, if the policy alone can learn them all."""
+        dense = self.dense
+        if not dense.policy.contextual:
+            if not dense.columns.width:
+                dense.add_column("id")
+            return identifying_rows([observation.arm for observation in observations])
+        if self.sparse or any(each.slot or each.context or not dense.holds(each.features) for each in observations):
+            return None
+        matrix = stacked([observation.features for observation in observations])  # type: ignore[misc]
+        return matrix if dense.columns.width == matrix.shape[1] else dense.columns.rows(len(matrix), matrix)
+
+    def _learn_one_by_one(self, observations: Sequence[Observation]) -> Floats:
+        predictions = np.empty(len(observations))
+        context = _NO_CONTEXT
+        for place, observation in enumerate(observations):
+            # The slots of one decision share one context, which may be large.
+            if observation.context is not context.stored:
+                context = ShownContext(observation.context)
+            self.learned += 1
+            predictions[place] = self._learn_one(observation, context)
+        return predictions
+
+    def _learn_one(self, observation: Observation, context: ShownContext) -> float:
+        slot, reward = observation.slot, float(observation.reward)
+        listed = self.dense.holds(observation.features)
+        plain = listed and not observation.context
+        if plain and not self.sparse:
+            return self._teach_policy(observation, None, listed=True)
+        sparse = self.sparse = self.sparse or SparseLearner.blank()
+        shown = Shown(observation.arm, observation.features, context)
+        if not (listed or self._policy_ranks_all):
+            predicted, change = self._teach_sparse(sparse, shown, slot, reward)
+            if change:
+                self._announce([change], sparse.learned)
+            return predicted
+        predicted = self._teach_policy(observation, None if plain else shown, listed=listed)
+        self._teach_sparse(sparse, shown, slot, reward)
+        if self._policy_ranks_all and not plain:
+            seat_watched(self.dense, sparse, listed=listed)
+        return predicted
+
+    def _teach_sparse(
+        self, sparse: SparseLearner, shown: Shown, slot: int, reward: float
+    ) -> tuple[float, Change | None]:
+        outcome = sparse.learn(shown, slot, reward)
+        for column in sparse.vacated:
+            self.dense.vacate(column)
+        return outcome
+
+    def _teach_policy(self, observation: Observation, crossed: Shown | None, *, listed: bool) -> float:
+        """`crossed` is None for an arm that is only its plain list."""
+        dense, offset = self.dense, 0.0
+        dense.make_room_for(observation.slot)
+        if crossed and self.sparse:
+            seat_constant(dense, self.sparse)
+        rows = dense.columns.rows(1, stacked([observation.features]) if listed else None)  # type: ignore[list-item]
+        if crossed and self.sparse:
+            offset = self.sparse.view().remainders(crossed.terms, crossed.numbers, crossed.ids, listed, rows)[0].item()
+            offset *= self.sparse.knows_unit
+        predicted = dense.learn(rows, offset, observation.slot, float(observation.reward))
+        self._announce(dense.new_changes(), dense.policy.learned)
+        return predicted
+
+    def _announce(self, changes: list[Change], learned: int) -> None:
+        """Their moments are counted by a learner that has learned this many of the model's rewards."""
+        for change in changes:
+            missed = self.learned - learned
+            moments = {"detected_at": change.detected_at + missed, "began_at": change.began_at + missed}
+            self._change_points.append(msgspec.structs.replace(change, **moments))
+            self.changes += 1
+            del self._change_points[:-MOST_CHANGE_POINTS]
+
+    def _explain_row(self, shown: Shown, row: Floats, offset: float) -> Explanation:
+        """`offset` is what the crosses without a column add to the arm's mean."""
+        policy = self.dense.policy
+        audits = [msgspec.structs.replace(audit, mean=audit.mean + offset) for audit in policy.audit(row)]
+        features = self.dense.contributions(row) if policy.contextual else []
+        if self.sparse and offset:
+            features += explaining.remainder(shown, self.sparse, offset, listed=self.dense.columns.fits(shown.features))
+        return Explanation(audits, merged(features), policy.affected(row))
+
+    def _explain_crosses(self, shown: Shown) -> Explanation:
+        return explaining.explanation(shown, self.sparse) if self.sparse else Explanation([], [], affected=False)

@@ -1,0 +1,178 @@
+"""How one expert follows another.
+
+When the auditor rejects the expert, its likeliest hypothesis is *adopted* at once, so that ranking does not wait. That
+alone announces nothing, since a model that is still learning is corrected in the same way. A change is announced when
+the order of some features has clearly reversed. The old expert then retires, and one that fits the new tastes returns.
+"""
+
+from math import nan, sqrt
+
+import numpy as np
+from msgspec import Struct
+
+from denband.models.crosses.table import Record
+from denband.models.explanations import Change, Shift
+from denband.models.sparse.auditing.moves import Move, memories_at, rescaled
+from denband.models.sparse.forgetting import clear_auditor, renew
+from denband.models.sparse.layout import AGES, FIELD_LANES, LEVEL, LEVEL_ALONE, RECURRENCE, Beliefs, Ensemble
+from denband.models.sparse.priors import own_variances, priors_of, widen_priors
+from denband.policies.policy import Expert
+
+MOST_RETIRED = 7
+# In time: how long an adopted change is left to settle, and how long it has to show a reversal.
+SETTLING = 10.0
+PATIENCE = 300.0
+# A retired expert returns if it leaves at most this share of the change unexplained,
+UNEXPLAINED = 0.5
+# or this many times as much if the auditor has chosen it.
+BENEFIT_OF_DOUBT = 2.0
+# A level is back when it is this near its usual value, in log odds.
+NEAR_USUAL = 0.7
+# The time for which it is expected back, unless it is this far off.
+SHIFT_MEMORY = 500.0
+BROKEN = 3.0
+# A mean with no precision behind it would grow with its field's prior, and the prior with it, without end.
+MOST_RENEWED = 0.6
+
+
+class Tenure(Struct):
+    """An expert's number, when it was born, and how many rewards it has learned before its present turn, if any."""
+
+    id: int = 0
+    born_at: int = 0
+    learned: int = 0
+    # The serving expert has none.
+    memories: bytes = b""
+
+
+class Suspicion(Struct):
+    """An adopted change that has not been announced, with the expert's weights as they were before it."""
+
+    began_at: int
+    adopted: float
+    memories: bytes
+    # The retired expert whose tastes the auditor takes to have returned.
+    returning: int | None = None
+
+
+class Succession(Struct):
+    serving: Tenure
+    serving_since: int = 0
+    # The one that retired last comes last.
+    retired: list[Tenure] = []
+    suspicion: Suspicion | None = None
+    # The time of the last announcement.
+    announced: float = -SETTLING
+    # While the level is not the usual one: the time of the last adoption, and whether the level is lower.
+    shifted: float | None = None
+    has_fallen: bool = False
+
+    def experts(self, learned: int) -> list[Expert]:
+        serving = self.serving
+        return [
+            Expert(serving.id, "serving", 1.0, serving.born_at, serving.learned + learned - self.serving_since),
+            *(Expert(each.id, "retired", 0.0, each.born_at, each.learned) for each in self.retired),
+        ]
+
+    def adopt(self, beliefs: Beliefs, ensemble: Ensemble) -> None:
+        """Make the likeliest hypothesis the expert's view."""
+        totals, chosen = beliefs.totals[0], 1 + int(ensemble.hypotheses["weight"][1:].argmax())
+        hypothesis, (scope, place) = ensemble.hypotheses[chosen], divmod(chosen - 1, AGES)
+        is_aftermath = hypothesis["born"] < self.announced + SETTLING
+        if self.suspicion is None and not is_aftermath:
+            began_at = int(hypothesis["born_at"])
+            self.suspicion = Suspicion(began_at, float(totals["time"]), memories_at(began_at, beliefs, ensemble))
+        if self.suspicion and scope == RECURRENCE:
+            self.suspicion.returning = self._recallable()[place].id
+        if scope == LEVEL_ALONE or self.shifted is not None:
+            self._follow_level(hypothesis, totals, ensemble)
+        totals["adopted"] += scope != LEVEL_ALONE
+        _correct_expert(chosen, beliefs, ensemble)
+
+    def review(self, beliefs: Beliefs, ensemble: Ensemble, names: list[str]) -> Change | None:
+        """Announce the suspected change if it has reversed an order, and forget it if it has had long enough."""
+        suspicion, totals = self.suspicion, beliefs.totals[0]
+        # Exact rewards say more than the time that they take.
+        settling = SETTLING * max(sqrt(totals["link"]["dispersion"]), 0.2)
+        if suspicion is None or totals["time"] < suspicion.adopted + settling:
+            return None
+        move = Move(beliefs, ensemble, suspicion.memories)
+        if not move.reverses_an_order():
+            if totals["time"] > suspicion.adopted + PATIENCE:
+                self.suspicion = None
+            return None
+
+        returning = self._returning(move, suspicion)
+        newest = max(each.id for each in (self.serving, *self.retired))
+        self._hand_over(returning or Tenure(newest + 1, suspicion.began_at), suspicion)
+        self.suspicion, self.announced = None, float(totals["time"])
+        ensemble.hypotheses["weight"][1 + RECURRENCE * AGES :][:AGES] = 0
+        self.remind(beliefs, ensemble)
+        moved = [Shift(names[row], shift) for row, shift in move.largest()]
+        return Change(int(totals["learned"]), suspicion.began_at, self.serving.id, returning is not None, moved)
+
+    def remind(self, beliefs: Beliefs, ensemble: Ensemble) -> None:
+        """Tell the auditor how the experts that retired last differ from the serving one."""
+        recallable = self._recallable()
+        beliefs.totals["recallable"] = len(recallable)
+        for place, expert in enumerate(recallable):
+            ensemble.watched["recalled"][:, place] = Move(beliefs, ensemble, expert.memories).way_back()
+
+    def rescale(self, factor: float) -> None:
+        """Follow a change in the weights' unit."""
+        for expert in self.retired:
+            expert.memories = rescaled(expert.memories, factor)
+        if self.suspicion:
+            self.suspicion.memories = rescaled(self.suspicion.memories, factor)
+
+    def accept_level(self, totals: Record, ensemble: Ensemble) -> None:
+        """A level that has stood for long is the usual one, unless it is so far off that something must be broken."""
+        if self.shifted is not None and totals["time"] > self.shifted + SHIFT_MEMORY:
+            self.has_fallen = False
+            if abs(ensemble.weights["mean"][LEVEL] - totals["usual_level"]) < BROKEN:
+                self.shifted, totals["usual_level"] = None, nan
+
+    def _follow_level(self, hypothesis: Record, totals: Record, ensemble: Ensemble) -> None:
+        """A broken tracker is mended sooner or later, and the level then comes back."""
+        usual = hypothesis["level_before"] if self.shifted is None else totals["usual_level"]
+        shift = float(ensemble.weights["mean"][LEVEL] + hypothesis["level"] - usual)
+        if abs(shift) > NEAR_USUAL * sqrt(totals["link"]["signal"]):
+            self.shifted, self.has_fallen, totals["usual_level"] = float(totals["time"]), shift < 0, usual
+        else:
+            self.shifted, self.has_fallen, totals["usual_level"] = None, False, nan
+
+    def _recallable(self) -> list[Tenure]:
+        return [each for each in self.retired if each.memories][-AGES:]
+
+    def _returning(self, move: Move, suspicion: Suspicion) -> Tenure | None:
+        def misfit(expert: Tenure) -> float:
+            return move.unexplained_by(expert.memories) / (BENEFIT_OF_DOUBT if expert.id == suspicion.returning else 1)
+
+        best = min((each for each in self.retired if each.memories), key=misfit, default=None)
+        return best if best and misfit(best) < UNEXPLAINED else None
+
+    def _hand_over(self, successor: Tenure, suspicion: Suspicion) -> None:
+        self.serving.learned += max(suspicion.began_at - self.serving_since, 0)
+        self.serving.memories, successor.memories = suspicion.memories, b""
+        self.retired = [each for each in (*self.retired, self.serving) if each is not successor][-MOST_RETIRED:]
+        self.serving, self.serving_since = successor, max(suspicion.began_at, self.serving_since)
+
+
+def _correct_expert(chosen: int, beliefs: Beliefs, ensemble: Ensemble) -> None:
+    """Add a hypothesis's errors to the means, and renew each weight by as much as adds its variance."""
+    hypothesis, (scope, place) = ensemble.hypotheses[chosen], divmod(chosen - 1, AGES)
+    scopes = beliefs.fields.used["scope"][beliefs.crosses.records["field"][ensemble.watched["entry"]]]
+    watched = ensemble.watched[(scopes == scope) | (scope < LEVEL_ALONE)]
+    entries, lane = watched["entry"], watched["lanes"][:, min(chosen, FIELD_LANES + place)]
+
+    means = ensemble.weights["mean"][entries] + lane["error"]
+    widen_priors(beliefs, ensemble, entries[lane["variance"] > 0], (means**2 + lane["variance"])[lane["variance"] > 0])
+    priors, before = priors_of(beliefs, entries), own_variances(beliefs, ensemble, entries)
+    added = np.minimum(lane["variance"], MOST_RENEWED * priors - before).clip(0)
+    kept = np.ones(len(beliefs.crosses.used))
+    kept[entries] = np.sqrt(1 - added / np.maximum(priors - before, 1e-30))
+    renew(beliefs, ensemble, kept)
+    ensemble.weights["mean"][entries] = means
+    ensemble.weights["mean"][LEVEL] += hypothesis["level"]
+    ensemble.covariances[0, 0, 0] += hypothesis["level_variance"]
+    clear_auditor(beliefs, ensemble)

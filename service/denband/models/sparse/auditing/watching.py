@@ -1,0 +1,50 @@
+"""Which weights the auditor watches: any that rewards have told enough about for a change in it to show."""
+
+import numpy as np
+
+from denband.models.crosses.table import Record, padded
+from denband.models.sparse import tuning
+from denband.models.sparse.layout import AGES, FIRST_FIELD_SCOPE, MOST_SCOPES, MOST_WATCHED, NONE, Beliefs, Ensemble
+from denband.models.sparse.priors import usefulness
+
+# Once every row is taken, a weight takes another's only when it is this many times as useful.
+DISPLACEMENT = 3.0
+
+
+def watch(cross: Record, partner: Record, beliefs: Beliefs, ensemble: Ensemble) -> tuple[Ensemble, int]:
+    """Give a cross a row, which may have been another's. Returns the ensemble, which may have grown, and the row."""
+    entry, row = int(cross["entry"]), len(ensemble.watched)
+    if row < MOST_WATCHED:
+        ensemble = ensemble._replace(watched=padded(ensemble.watched, row + 1))
+    else:
+        row = int(usefulness(beliefs, ensemble.watched["entry"]).argmin())
+        ensemble.weights["watch"][ensemble.watched["entry"][row]] = NONE
+    watched = ensemble.watched[row]
+    watched["entry"], watched["partner"], watched["recalled"] = entry, int(partner["key"]) % 2**32, np.nan
+    watched["lanes"] = (0, 0, ensemble.weights["mean"][entry], beliefs.crosses.records["heat"][entry])
+    ensemble.weights["watch"][entry] = row
+    set_bar(beliefs, ensemble)
+    return _with_scope(int(cross["field"]), beliefs, ensemble), row
+
+
+def set_bar(beliefs: Beliefs, ensemble: Ensemble) -> None:
+    weakest = usefulness(beliefs, ensemble.watched["entry"]).min() if len(ensemble.watched) == MOST_WATCHED else 0.0
+    beliefs.totals["watch_bar"] = max(DISPLACEMENT * weakest, tuning.WATCHED)
+
+
+def _with_scope(field: int, beliefs: Beliefs, ensemble: Ensemble) -> Ensemble:
+    """Give a field hypotheses of its own, while there is room or another field has no watched weight left."""
+    scopes = beliefs.fields.used["scope"]
+    if scopes[field] != NONE:
+        return ensemble
+    count = (len(ensemble.hypotheses) - 1) // AGES
+    if count < MOST_SCOPES:
+        scopes[field] = count
+        return ensemble._replace(hypotheses=padded(ensemble.hypotheses, len(ensemble.hypotheses) + AGES))
+    is_idle = np.arange(count) >= FIRST_FIELD_SCOPE
+    in_use = scopes[beliefs.crosses.records["field"][ensemble.watched["entry"]]]
+    is_idle[in_use[in_use != NONE]] = False
+    if is_idle.any():
+        idle = is_idle.argmax()
+        scopes[scopes == idle], scopes[field] = NONE, idle
+    return ensemble

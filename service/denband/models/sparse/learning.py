@@ -1,0 +1,111 @@
+"""What one reward does to the expert."""
+
+import numpy as np
+
+from denband.compiled import entry, inlined, kernel
+from denband.models.crosses.table import Records
+from denband.models.sparse import tuning
+from denband.models.sparse.auditing.auditor import WORK_ROWS, is_rejected, serve_mixture, weigh_hypotheses
+from denband.models.sparse.auditing.proposals import audit
+from denband.models.sparse.layout import NONE, Beliefs, Ensemble
+from denband.models.sparse.link import damping, elapsed, observe_reward, reward_at, share_of
+from denband.models.sparse.meeting import admit
+from denband.models.sparse.priors import correct_block, own_variance
+from denband.policies.policy import Floats
+
+
+@entry
+def learn_reward(
+    factors: Records,
+    partners: Records,
+    crosses: Records,
+    offset: float,
+    reward: float,
+    beliefs: Beliefs,
+    ensemble: Ensemble,
+) -> tuple[float, bool, bool]:
+    """Returns the prediction, whether a cross has earned a watch, and whether the expert is rejected."""
+    totals = beliefs.totals[0]
+    link = totals.link
+    admit(factors, partners, crosses, beliefs, ensemble)
+    predicted = _prediction(crosses, offset, beliefs)
+    if totals.time >= totals.next_audit:
+        audit(factors, partners, crosses, beliefs, ensemble)
+
+    gains, in_use = np.zeros(ensemble.members.shape), np.zeros(len(ensemble.members), np.bool_)
+    mean, variance = _moments(crosses, beliefs, ensemble, gains, in_use)
+    work = np.zeros((WORK_ROWS, len(ensemble.hypotheses)))
+    step, shrink = weigh_hypotheses(crosses, mean + offset, variance, share_of(link, reward), beliefs, ensemble, work)
+    for block in range(len(in_use)):
+        if in_use[block]:
+            correct_block(ensemble, block, gains[block], step, shrink)
+    deserves_watch = _correct_weights(crosses, step, shrink, beliefs, ensemble)
+
+    observe_reward(link, reward, mean + offset, variance)
+    totals.learned += 1
+    totals.time += elapsed(link, reward)
+    ensemble.covariances[0, 0, 0] += tuning.LEVEL_DRIFT * link.signal * link.tick
+    serve_mixture(crosses, in_use, beliefs, ensemble)
+    return predicted, deserves_watch, is_rejected(beliefs, ensemble)
+
+
+@inlined
+def _prediction(crosses: Records, offset: float, beliefs: Beliefs) -> float:
+    """As scoring has it."""
+    mean, variance = offset, 0.0
+    for cross in crosses:
+        belief = beliefs.crosses.records[max(cross.entry, 0)]
+        if cross.entry != NONE and belief.variance:
+            mean += cross.value * belief.mean
+            variance += cross.value**2 * belief.variance
+        elif cross.field != NONE:
+            variance += cross.value**2 * beliefs.fields.records[cross.field].prior
+    return reward_at(beliefs.totals[0].link, mean * damping(variance))
+
+
+@kernel
+def _moments(
+    crosses: Records, beliefs: Beliefs, ensemble: Ensemble, gains: Floats, in_use: Records
+) -> tuple[float, float]:
+    """The mean and variance of the weights' sum. Each weight's *gain* is its covariance with that sum."""
+    for cross in crosses:
+        block = NONE if cross.entry == NONE else ensemble.weights[cross.entry].block
+        if block != NONE:
+            in_use[block] = True
+            covariances = ensemble.covariances[block, ensemble.weights[cross.entry].member]
+            for member in range(len(covariances)):
+                gains[block, member] += cross.value * covariances[member]
+    mean = variance = 0.0
+    for cross in crosses:
+        if cross.entry == NONE:
+            cross.gain = 0.0 if cross.field == NONE else cross.value * beliefs.fields.records[cross.field].prior
+        else:
+            weight = ensemble.weights[cross.entry]
+            mean += cross.value * weight.mean
+            if weight.block == NONE:
+                cross.gain = cross.value * own_variance(beliefs, ensemble, cross.entry)
+            else:
+                cross.gain = gains[weight.block, weight.member]
+        variance += cross.value * cross.gain
+    return mean, max(variance, 1e-30)
+
+
+@kernel
+def _correct_weights(crosses: Records, step: float, shrink: float, beliefs: Beliefs, ensemble: Ensemble) -> bool:
+    """Outside the blocks, a Kalman update that keeps only the diagonal. Returns whether a cross has earned a watch."""
+    totals, deserves_watch = beliefs.totals[0], False
+    for cross in crosses:
+        if cross.entry == NONE:
+            continue
+        weight, field = ensemble.weights[cross.entry], beliefs.fields.records[cross.field]
+        information = cross.value**2 * shrink
+        weight.precision += information / max(1 - information * own_variance(beliefs, ensemble, cross.entry), 1e-6)
+        weight.surplus += cross.value**2 * step**2 - information
+        if weight.block == NONE:
+            weight.mean += step * cross.gain
+        belief = beliefs.crosses.records[cross.entry]
+        belief.heat += cross.value**2 * totals.link.tick
+        is_useful = belief.heat * field.prior > totals.watch_bar * totals.link.signal
+        cross.deserves_watch = is_useful and field.ranks and weight.watch == NONE
+        deserves_watch |= cross.deserves_watch
+    return deserves_watch
