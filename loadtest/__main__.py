@@ -37,6 +37,8 @@ SUITES: dict[str, list[Callable[..., Result]]] = {
     "groups": [
         partial(trial, Workload(50, 32, groups=1), DENBAND),
         partial(trial, Workload(50, 32, groups=10_000, skewed=True), DENBAND),
+        partial(trial, Workload(50, 8, "named"), DENBAND),
+        partial(trial, Workload(50, 8, "named", groups=10_000, skewed=True), DENBAND),
     ],
     "stores": [partial(trial, MIDDLE, who) for who in (AOF, AOF_ALWAYS, SQLITE)],
     "freshness": [partial(trial, MIDDLE, DENBAND, freshness=True)],

@@ -1,5 +1,6 @@
 """Compares what callers were told with what the store holds."""
 
+import asyncio
 import json
 from collections import defaultdict
 from functools import partial
@@ -7,11 +8,13 @@ from typing import Any
 
 from scipy.stats import binomtest
 
-from denband.models.registry import new_model
+from denband.models.model import Model
+from denband.models.registry import new_model, new_pool
 from denband.serving.service import Service
 from denband.serving.state import log, published
-from denband.serving.state.keys import keys_named
+from denband.serving.state.keys import GroupKeys, keys_named, placement_id, pool_keys
 from denband.serving.state.log import Outcomes
+from denband.serving.train.ensemble import Ensemble
 from denband.serving.train.learning import observations
 from denband.store import codec
 from denband.store.interface import Store
@@ -31,6 +34,9 @@ MUST_BE_ZERO = (
 )
 # A logged click rate is wrong if the true one would give it with less than this chance.
 SIGNIFICANCE = 1e-6
+# Outcomes may still be on their way to a pool while it is compared.
+POOL_TRIES = 3
+POOL_RETRY_SECONDS = 1.0
 
 Row = dict[str, Any]
 
@@ -89,17 +95,40 @@ def _finished_groups(connection: Connection, placement: str) -> list[dict[str, A
 
 async def _unequal_ensembles(placement: str, groups: list[str], store: Store) -> int:
     service = Service(store)
-    return sum([not await equals_undisturbed(service, placement, group) for group in groups])
+    unequal = sum([not await equals_undisturbed(service, placement, group) for group in groups])
+    return unequal + (len(groups) > 1 and not await pool_equals_undisturbed(service, placement))
 
 
 async def equals_undisturbed(service: Service, placement: str, group: str) -> bool:
     """Whether the stored state, and the published serving copy, are bit for bit those of one pass over the log."""
-    keys, settings = keys_named(placement, group), await service.manager.settings(placement)
-    undisturbed = new_model(settings.policy, settings.parameters)
-    async for record in log.records(service.store, keys, 0, 2**62):
+    settings = await service.manager.settings(placement)
+    blank = new_model(settings.policy, settings.parameters)
+    return await _equals_one_pass(service.store, keys_named(placement, group), blank)
+
+
+async def pool_equals_undisturbed(service: Service, placement: str) -> bool:
+    """The same for a placement's pool. It is visited first, since its last outcomes follow the groups'."""
+    keys, settings = pool_keys(placement_id(placement)), await service.manager.settings(placement)
+    for _ in range(POOL_TRIES):
+        if await service.learner.visit(keys) and await _equals_one_pass(
+            service.store, keys, new_pool(settings.parameters)
+        ):
+            return True
+        await asyncio.sleep(POOL_RETRY_SECONDS)
+    return False
+
+
+async def _equals_one_pass(store: Store, keys: GroupKeys, undisturbed: Model) -> bool:
+    replayed = Ensemble.blank("", "")
+    async for record in log.records(store, keys, 0, 2**62):
         if isinstance(record.entry, Outcomes):
             undisturbed.learn(observations(record.entry))
-    stored = (await Service(service.store).ensembles.current(keys)).model
-    ((scorer,),) = await service.store.read(published.get_scorer(keys))
-    expected = codec.encode(undisturbed.state()), codec.encode(undisturbed.scorer().state())
-    return (codec.encode(stored.state()), scorer[published.VERSION_BYTES :]) == expected
+        list(replayed.following(record))
+    stored = await Service(store).ensembles.current(keys)
+    ((member,),) = await store.read(published.get_scorer(keys))
+    expected = version = member[: published.VERSION_BYTES]
+    # A thin group that its pool ranks for publishes only a version.
+    if not replayed.backlog:
+        expected = published.scorer_member(version, undisturbed.scorer().state(), replayed.trust.weight)
+    same_model = codec.encode(stored.own_model().state()) == codec.encode(undisturbed.state())
+    return same_model and stored.trust == replayed.trust and member == expected

@@ -93,7 +93,7 @@ def test_a_new_policy_learns_the_log_and_an_old_one_resumes():
         assert switched.group(placement="home")["policy"] == policy
         assert ranking(switched, "home", "objects") == ranking(twin, "home", "objects")
         # From here on the log is too short to teach a new model all that the shelved one knows.
-        switched.configure("home", retention_megabytes=0.03)
+        switched.configure("home", retention_megabytes=0.06)
 
 
 def test_settings_and_items_are_answered_as_by_the_service(client, placement):

@@ -105,6 +105,17 @@ class Offer:
         return scoring_cost(count, arms, Size.of_encoded(len(context.terms), len(context.numbers)))
 
     @property
+    def context(self) -> Item:
+        return self._context
+
+    def in_context(self, context: Item) -> "Offer":
+        """The same candidates in another context, which has features."""
+        other = Offer.__new__(Offer)
+        other.ids, other._items, other.matrix, other.list_length = self.ids, self._items, self.matrix, self.list_length
+        other._context, other.plain = context, False
+        return other
+
+    @property
     def stored_context(self) -> StoredFeatures:
         return self._context.stored
 

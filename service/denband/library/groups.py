@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from denband.features.stored import stored_size
-from denband.models.model import Model, Observation
+from denband.models.model import Model
 from denband.models.registry import new_model
 from denband.policies.policy import Parameters
 from denband.serving.admin.views import GroupView, group_view
@@ -20,7 +20,7 @@ from denband.serving.train.switching import MOST_SHELVED
 
 # Counting outcomes one by one would cost half as much as learning them.
 SUMMARISED_AT_ONCE = 32
-_OBSERVATION_BYTES = 250
+_OUTCOME_BYTES = 600
 
 
 class _Shelved(Struct):
@@ -40,8 +40,8 @@ class Group:
         self.decisions = 0
         self._dropped = 0
         self._ensemble = Ensemble.under(placement, name)
-        # The latest observations, for the next policy to learn.
-        self._log: deque[Observation] = deque()
+        # The latest outcomes, each with one reward, for the next policy or pool to learn.
+        self.log: deque[Settled] = deque()
         self._log_bytes = 0
         self._shelf: list[_Shelved] = []
         # What the model has learned and the ensemble has not yet counted, and how many changes it had found before.
@@ -54,6 +54,14 @@ class Group:
         return self._ensemble.summary.placement
 
     @property
+    def name(self) -> str:
+        return self._ensemble.summary.group
+
+    @property
+    def pool_weight(self) -> float:
+        return self._ensemble.trust.weight
+
+    @property
     def model(self) -> Model:
         return self._ensemble.model
 
@@ -64,15 +72,15 @@ class Group:
 
     def learn(self, settled: Settled, settings: Settings) -> None:
         """`settled` has the reward of one slot."""
-        (observation,) = observations_of(settled)
-        self._predictions.append(self.model.learn([observation]).item())
+        self._predictions.append(self.model.learn(observations_of(settled)).item())
+        self._ensemble.weigh([settled], self._predictions[-1:])
         self._unsummarised.append(settled)
         if len(self._unsummarised) == SUMMARISED_AT_ONCE or self.model.changes != self._changes_before:
             self._summarise()
-        self._log.append(observation)
-        self._log_bytes += _size(observation)
+        self.log.append(settled)
+        self._log_bytes += _size(settled)
         while self._log_bytes > settings.retention_megabytes * 2**20:
-            self._log_bytes -= _size(self._log.popleft())
+            self._log_bytes -= _size(self.log.popleft())
 
     def count_settled(self, *, dropped: bool) -> None:
         """One decision waits for nothing more."""
@@ -87,7 +95,8 @@ class Group:
         if successor is None:
             successor = _Shelved(new_model(settings.policy, settings.parameters), settings.parameters, 0)
         missed = ensemble.summary.learned - successor.learned
-        successor.model.learn(list(islice(self._log, max(len(self._log) - missed, 0), None)))
+        kept = islice(self.log, max(len(self.log) - missed, 0), None)
+        successor.model.learn([each for settled in kept for each in observations_of(settled)])
 
         others = [shelved for shelved in self._shelf if shelved is not successor]
         outgoing = _Shelved(ensemble.model, ensemble.parameters, ensemble.summary.learned)
@@ -102,5 +111,8 @@ class Group:
             self._unsummarised, self._predictions, self._changes_before = [], [], self.model.changes
 
 
-def _size(observation: Observation) -> int:
-    return _OBSERVATION_BYTES + stored_size(observation.features) + stored_size(observation.context)
+def _size(settled: Settled) -> int:
+    """The slots of a decision share it, so each counts its own features."""
+    decision = settled.decision
+    rewarded = (each for each, reward in zip(decision.features, settled.rewards, strict=True) if reward is not None)
+    return _OUTCOME_BYTES + stored_size(next(rewarded)) + stored_size(decision.context)

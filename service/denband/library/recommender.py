@@ -17,9 +17,11 @@ from denband.features.item import Item
 from denband.features.offer import Offer
 from denband.library.decisions import Decisions, Remembered
 from denband.library.groups import Group
+from denband.library.pools import Pools
 from denband.library.seeding import seeded
+from denband.models.sharing.blend import Blend
 from denband.serving.catalogue import ItemChecker
-from denband.serving.decide.choosing import choose, explain
+from denband.serving.decide.choosing import add_explanations, choose, ranked_indices
 from denband.serving.decision_ids import PREFIX, KeyClock, check_is_repeat, check_own_id
 from denband.serving.decoding import decode_json, invalid_input
 from denband.serving.requests import DEFAULT_NAME, Feedback, Items, Name, Recommend, check_list_length, slot_of
@@ -68,8 +70,9 @@ class Recommender:
         self._clock = KeyClock(Random())
         self._placements: dict[str, Placement] = {}
         self._items: dict[str, _Items] = {}
-        # By placement and name.
-        self._groups: dict[tuple[str, str], Group] = {}
+        # By placement and then by name.
+        self._groups: dict[str, dict[str, Group]] = {}
+        self._pools = Pools()
         self._decisions = Decisions()
         self._lock = Lock()
 
@@ -104,9 +107,9 @@ class Recommender:
         _check_name("name", name)
         _check_name("placement", placement)
         with self._lock:
-            if (placement, name) not in self._groups:
+            if name not in self._groups.get(placement, {}):
                 raise NotFoundError(f"placement {placement!r} has no group {name!r}")
-            return _as_json(self._groups[placement, name].view())
+            return _as_json(self._groups[placement][name].view())
 
     def configure(self, placement: str = DEFAULT_NAME, **changes: Any) -> Json:
         """Change some of a placement's settings, and return them all."""
@@ -119,10 +122,12 @@ class Recommender:
             except ValidationError as error:
                 raise invalid_input(error) from None
             self._placements[placement] = new
-            if new.policy_revision != old.policy_revision:
-                for group in self._groups.values():
-                    if group.placement == placement:
-                        group.switch(new)
+            is_switched = new.policy_revision != old.policy_revision
+            if is_switched:
+                for group in self._groups.get(placement, {}).values():
+                    group.switch(new)
+            if is_switched or not new.settings.shares:
+                self._pools.drop(placement)
         return _as_json(new.settings)
 
     def register_items(self, placement: str, items: Mapping[Any, Any]) -> Json:
@@ -142,9 +147,13 @@ class Recommender:
         """Changes nothing until the request is known to be valid."""
         placement = self._placement(request.placement)
         offer = Offer(request.candidates, request.context, self._items.get(request.placement))
-        group = self._groups.get((request.placement, request.group)) or Group(placement, request.group)
+        groups = self._groups.get(request.placement, {})
+        group = groups.get(request.group) or Group(placement, request.group)
         check_list_length(group.list_length, offer.list_length)
-        answer, decision = choose(request, offer, group.model.view(), placement.settings, self._salt, self._rng)
+        pool = self._pools.for_page(placement, groups, group)
+        own = group.model.view()
+        blend = Blend(group.name, own, pool.view(), group.pool_weight) if pool else Blend(group.name, own)
+        answer, decision = choose(request, offer, blend, placement.settings, self._salt, self._rng)
         candidates = candidates_digest(offer.ids)
         if first := self._decisions.get(decision_id):
             check_is_repeat(same_group=first.group is group, same_candidates=first.candidates == candidates)
@@ -152,8 +161,13 @@ class Recommender:
 
         answer.decision_id, answer.recorded = decision_id, True
         if request.explain:
-            explain(answer, offer, group.model)
-        self._groups[request.placement, request.group] = group
+            indices = ranked_indices(answer, offer)
+            explanations = group.model.explain(offer, indices)
+            if pool and blend.weight:
+                explanations = blend.explain(offer, indices, explanations, pool)
+            add_explanations(answer, explanations)
+        self._groups.setdefault(request.placement, groups)[request.group] = group
+        self._pools.keep(request.placement, pool)
         group.list_length = group.list_length or offer.list_length
         group.decisions += 1
         # The caller may change the answer's list of arms. There is no report or export that would need the rest.
@@ -175,7 +189,9 @@ class Recommender:
             return False
         rewards: list[float | None] = [None] * len(decision.arms)
         rewards[slot] = reward
-        group.learn(Settled(remembered.key, decision, rewards), self._placement(group.placement).settings)
+        settled = Settled(remembered.key, decision, rewards)
+        group.learn(settled, self._placement(group.placement).settings)
+        self._pools.learn(group, settled)
         remembered.unanswered.remove(slot)
         if not remembered.unanswered:
             group.count_settled(dropped=False)

@@ -20,6 +20,8 @@ class Observation(Struct, frozen=True, gc=False):
     context: StoredFeatures
     slot: int
     reward: float
+    # Given only to a pool.
+    group: str = ""
 
     @classmethod
     def of(cls, offer: Offer, index: int, slot: int, reward: float) -> Self:

@@ -4,7 +4,9 @@ from denband.models.combined.model import CombinedModel
 from denband.models.combined.scorer import CombinedScorer
 from denband.models.combined.upgrades import take_over, upgraded_model, upgraded_scorer
 from denband.models.model import Model, Scorer
+from denband.models.sharing.pool import Pool
 from denband.policies.policy import Expert, Parameters, State
+from denband.policies.registry import DEFAULT_POLICY
 
 
 def new_model(policy: str, parameters: Parameters) -> Model:
@@ -12,7 +14,14 @@ def new_model(policy: str, parameters: Parameters) -> Model:
     return CombinedModel.blank(policy, parameters)
 
 
+def new_pool(parameters: Parameters) -> Model:
+    """A model for all the groups of a placement that has the default policy with these parameters."""
+    return Pool(new_model(DEFAULT_POLICY, parameters).state(), model_from_state)
+
+
 def model_from_state(state: State) -> Model:
+    if "pooled" in state:
+        return Pool(state["blank"], model_from_state, state)
     return CombinedModel.from_state(upgraded_model(state))
 
 

@@ -12,6 +12,7 @@ from denband.errors import UnreadableStateError
 from denband.models.model import Scorer
 from denband.models.registry import new_model, scorer_from_state
 from denband.policies.registry import DEFAULT_POLICY
+from denband.serving import pacing
 from denband.serving.capacity import Capacity
 from denband.serving.decision_ids import KeyClock
 from denband.serving.requests import check_list_length
@@ -42,6 +43,14 @@ class ServingCopy:
     # None until the group has published one.
     scorer: Scorer | None = None
     fresh_until: float = 0.0
+    # The pool's share of the group's scores.
+    pool_weight: float = 1.0
+    # Whether the group has rewards, but has published no scorer because its pool ranks for it.
+    is_withheld: bool = False
+
+    def adopt(self, version: bytes, scorer: Scorer | None, pool_weight: float) -> None:
+        self.version, self.scorer, self.pool_weight = version, scorer, pool_weight
+        self.is_withheld = scorer is None and published.has_settled(version)
 
 
 class Groups:
@@ -51,6 +60,8 @@ class Groups:
         self._refreshing: dict[bytes, asyncio.Future[None]] = {}
         self.copies: LRUCache[bytes, ServingCopy] = LRUCache(CACHE_BYTES, _size_of)
         self.blank = new_model(DEFAULT_POLICY, {}).scorer()
+        # The placements to which this worker has added groups, for the seeder to take in turn.
+        self.grown: set[bytes] = set()
 
     def fresh(self, keys: GroupKeys, list_length: int | None) -> ServingCopy | None:
         """The group's copy, if it can serve lists of this length without a look at the store."""
@@ -77,12 +88,21 @@ class Groups:
             del self._refreshing[keys.id]
             finished.set_result(None)
 
-    def install(self, keys: GroupKeys, stored_header: bytes, version: bytes, scorer: Scorer) -> None:
+    def install(
+        self, keys: GroupKeys, stored_header: bytes, version: bytes, scorer: Scorer | None, pool_weight: float
+    ) -> None:
         """Serve what this worker has just learned, without waiting to read it back."""
         copy = self.copies.get(keys.id)
         if copy and version > copy.version and stored_header == copy.stored_header:
-            copy.version, copy.scorer = version, scorer
+            copy.adopt(version, scorer, pool_weight)
             self.copies[keys.id] = copy
+
+    def fill_in(self, keys: GroupKeys, copy: ServingCopy, version: bytes, scorer: Scorer) -> None:
+        """Give a copy the scorer that was withheld from this version."""
+        if copy.version == version:
+            copy.scorer, copy.is_withheld = scorer, False
+            if self.copies.get(keys.id) is copy:
+                self.copies[keys.id] = copy
 
     async def forget(self, keys: GroupKeys) -> bool:
         """False if there was no such group."""
@@ -99,7 +119,7 @@ class Groups:
             # A decision must not be recorded under a salt and settings that are not the store's.
             await self._placements.sync(urgent=urgent)
         while True:
-            copy = await self._refresh(keys, urgent) or await self._create(keys, placement, group, list_length, urgent)
+            copy = await self.refresh(keys, urgent) or await self._create(keys, placement, group, list_length, urgent)
             if copy is None:
                 continue
             check_list_length(copy.header.list_length, list_length)
@@ -109,7 +129,7 @@ class Groups:
             transaction = [HEADER.require(keys, copy.stored_header), HEADER.put(keys, with_length)]
             await self._store.run(transaction, urgent=urgent)
 
-    async def _refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
+    async def refresh(self, keys: GroupKeys, urgent: bool) -> ServingCopy | None:
         """None if there is no such group."""
         fresh_until = time.monotonic() + FRESH_SECONDS
         known = self.copies.get(keys.id)
@@ -126,12 +146,12 @@ class Groups:
         # After a failover the store may be behind this worker's copy.
         if known and (stored_header != known.stored_header or not not_older):
             self.copies.pop(keys.id, None)
-            return await self._refresh(keys, urgent)
+            return await self.refresh(keys, urgent)
 
         copy = known or ServingCopy(stored_header, HEADER.decode(stored_header))
         copy.fresh_until = fresh_until
         if newer and newer[-1][:VERSION_BYTES] > copy.version:
-            _load_scorer(keys, copy, newer[-1])
+            await _load_scorer(keys, copy, newer[-1])
         elif known:
             return known
         self.copies[keys.id] = copy
@@ -160,19 +180,30 @@ class Groups:
             if is_listed and stored_header is None:
                 raise UnreadableStateError("stored state is damaged: part of the group is missing")
             return None
+        self.grown.add(keys.placement)
         copy = ServingCopy(codec.encode(header), header, version, None, time.monotonic() + FRESH_SECONDS)
         self.copies[keys.id] = copy
         return copy
 
 
-def _load_scorer(keys: GroupKeys, copy: ServingCopy, member: bytes) -> None:
-    copy.version = member[:VERSION_BYTES]
+async def _load_scorer(keys: GroupKeys, copy: ServingCopy, member: bytes) -> None:
+    version = member[:VERSION_BYTES]
     try:
-        with codec.rebuilding():
-            state = published.decode_scorer(member)
-            copy.scorer = scorer_from_state(state) if state else None
+        loaded = await pacing.run(len(member) * pacing.RECORD_BYTE_COST, _decoded, member)
     except UnreadableStateError as error:
         log.error("The serving copy of the group with id %s awaits its next reward: %s", keys.id.hex(), error)
+        copy.version = max(copy.version, version)
+    else:
+        # This worker may have learned more meanwhile.
+        if version > copy.version:
+            copy.adopt(version, *loaded)
+
+
+def _decoded(member: bytes) -> tuple[Scorer | None, float]:
+    """The scorer and the pool's weight."""
+    with codec.rebuilding():
+        state = published.decode_scorer(member)
+        return (scorer_from_state(state), published.pool_weight_in(state)) if state else (None, 1.0)
 
 
 def _size_of(copy: ServingCopy) -> int:

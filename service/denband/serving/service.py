@@ -21,6 +21,9 @@ from denband.serving.rewards.confirming import Confirmer
 from denband.serving.rewards.expiring import OwnIdExpirer
 from denband.serving.rewards.history import Importer
 from denband.serving.rewards.rewarding import Rewarder
+from denband.serving.sharing.following import Pools
+from denband.serving.sharing.forwarding import Forwarder
+from denband.serving.sharing.seeding import Seeder
 from denband.serving.state.placements import MigrationPendingError, Placements
 from denband.serving.train.cadence import ROUND_SECONDS, Cadence
 from denband.serving.train.ensembles import Ensembles
@@ -37,6 +40,7 @@ PROPAGATION_SECONDS = SYNC_SECONDS + FRESH_SECONDS
 LEASE_RENEWAL_SECONDS = 0.5
 EXPIRY_SECONDS = 1.0
 RISK_SECONDS = 5.0
+SEEDING_SECONDS = 0.05
 
 log = logging.getLogger("denband")
 
@@ -51,17 +55,20 @@ class Service:
         self.membership = Membership(store)
         self.catalogue = Catalogue(store, placements)
         self.groups = Groups(store, placements, clock)
+        self.pools = Pools(placements, self.groups)
+        self.forwarder = Forwarder(store, placements, self.pools, self.membership)
+        self.seeder = Seeder(store, placements, self.groups, self.pools, clock)
         self.ensembles = Ensembles(store)
         self._publisher = Publisher(store, self.groups)
-        self.learner = Learner(store, placements, self.heartbeat, self.ensembles, self._publisher)
+        self.learner = Learner(store, placements, self.heartbeat, self.ensembles, self._publisher, self.forwarder)
         self.switcher = Switcher(store, placements, self.ensembles, self.learner)
-        self.decider = Decider(store, placements, self.groups, self.catalogue, self.ensembles, self.events)
+        self.decider = Decider(store, placements, self.groups, self.pools, self.catalogue, self.ensembles, self.events)
         self.rewarder = Rewarder(store, placements, self.heartbeat, self.events)
-        self.confirmer = Confirmer(store, placements, self.learner)
-        self.importer = Importer(store, placements, self.groups, self.catalogue, clock)
+        self.confirmer = Confirmer(store, placements, self.learner, self.pools, self.forwarder)
+        self.importer = Importer(store, placements, self.groups, self.catalogue, self.forwarder, clock)
         self.expirer = OwnIdExpirer(store, placements, self.heartbeat)
         self.inspector = Inspector(store, self.ensembles)
-        self.manager = Manager(store, placements, self.groups, self.learner, clock, self.propagated)
+        self.manager = Manager(store, placements, self.groups, self.learner, self.seeder, clock, self.propagated)
         self._scheduler = Scheduler(store, self.learner)
         self._cadence = Cadence()
         self._behind = False
@@ -86,6 +93,8 @@ class Service:
             (self.heartbeat.beat, SYNC_SECONDS),
             (self.membership.renew, LEASE_RENEWAL_SECONDS),
             (self._learn, ROUND_SECONDS),
+            (self.forwarder.round, ROUND_SECONDS),
+            (self.seeder.round, SEEDING_SECONDS),
             (self.switcher.round, SYNC_SECONDS),
             (self._expire_own_ids, EXPIRY_SECONDS),
             (self._check_risks, RISK_SECONDS),
@@ -97,7 +106,8 @@ class Service:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._scheduler.aclose()
+            for part in (self._scheduler, self.confirmer, self.pools):
+                await part.aclose()
             with suppress(UnavailableError):
                 await self.membership.leave()
 

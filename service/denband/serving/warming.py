@@ -9,6 +9,7 @@ from msgspec import json
 from denband.features.offer import Candidate, Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model, scorer_from_state
+from denband.models.sharing.blend import Blend
 from denband.policies.registry import POLICY_NAMES
 from denband.selection.selecting import select
 from denband.store import codec
@@ -26,6 +27,7 @@ def warm_up() -> None:
         shown = [turn % 2 for turn in range(_ROUNDS)]
         model.learn([Observation.of(offer, arm, 0, float(arm)) for arm in shown])
         model.learn([Observation.of(offer, 0, 1, 0.0)])
+        Blend("", model.scorer(), model.scorer(), 0.5).score(offer)
         model.experts()
         model.view().expected(model.view().score(offer)[1], 1)
         model.explain(offer, [0])

@@ -9,14 +9,16 @@ from denband.serving.admin.repairing import Repair, Repaired
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
 from denband.serving.pacing import for_each
+from denband.serving.sharing.seeding import Seeder
 from denband.serving.state import own_ids, schedule, summaries
-from denband.serving.state.keys import GroupKeys, keys_named, placement_id
+from denband.serving.state.keys import GroupKeys, keys_named, placement_id, pool_keys
 from denband.serving.state.placements import Placement, Placements, Settings
 from denband.serving.train.learner import Learner
 from denband.store.interface import Store
 
 # A group follows these only when it is visited.
 _NEED_A_VISIT = ("policy", "parameters", "reward_window_seconds", "retention_megabytes")
+_NEED_A_NEW_POOL = ("policy", "parameters", "sharing")
 
 log = logging.getLogger("denband")
 
@@ -28,12 +30,13 @@ class Manager:
         placements: Placements,
         groups: Groups,
         learner: Learner,
+        seeder: Seeder,
         clock: KeyClock,
         propagated: Callable[[], Awaitable[None]],
     ) -> None:
         """`propagated` waits until every healthy worker has seen a change to the registry."""
         self._store, self._placements, self._groups = store, placements, groups
-        self._learner, self._clock, self._propagated = learner, clock, propagated
+        self._learner, self._seeder, self._clock, self._propagated = learner, seeder, clock, propagated
 
     async def settings(self, placement: str) -> Settings:
         await self._placements.sync()
@@ -42,14 +45,24 @@ class Manager:
     async def configure(self, placement: str, changes: dict[str, Any]) -> Settings:
         new = (await self._placements.configure(placement, changes)).settings
         await self._propagated()
+        if not new.shares:
+            await self._seeder.erase(placement_id(placement))
+        elif changes.keys() & _NEED_A_NEW_POOL:
+            self._seeder.ask(placement_id(placement))
         # Even if nothing changed, since this may repeat a call that failed before it had woken every group.
         if changes.keys() & _NEED_A_VISIT:
             await self._for_each_group(placement, lambda keys: self._store.run(schedule.wake_even_if_full(keys)))
+            await self._store.run(schedule.wake_even_if_full(pool_keys(placement_id(placement))))
         return new
 
     async def forget_group(self, placement: str, group: str) -> None:
-        if not await self._groups.forget(keys_named(placement, group)):
+        """The pool is emptied first, in case the call is cut short, and last, in case it was seeded meanwhile."""
+        keys = keys_named(placement, group)
+        was_in_use = await self._store.read(summaries.exists(keys)) != [0] and await self._seeder.empty(keys.placement)
+        if not await self._groups.forget(keys):
             raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+        if await self._seeder.empty(keys.placement) or was_in_use:
+            await self._propagated()
 
     async def forget_placement(self, placement: str) -> None:
         """The settings go last, so that a call that is cut short can be made again."""
@@ -57,11 +70,13 @@ class Manager:
         had_groups = await self._for_each_group(placement, self._groups.forget)
         if not had_groups and placement_id(placement) not in self._placements.by_id:
             raise NotFoundError(f"there is no placement {placement!r}")
+        await self._seeder.erase(placement_id(placement))
         await own_ids.erase(self._store, placement_id(placement))
         await self._placements.remove(placement)
         await self._propagated()
         # Pages that came meanwhile made groups under the old settings.
         await self._for_each_group(placement, self._groups.forget)
+        await self._seeder.erase(placement_id(placement))
 
     async def repair(self, placement: str, group: str) -> Repaired:
         await self._placements.sync()

@@ -1,8 +1,8 @@
 """Copies a live store to a file, a chunk at a time. It holds all that was accepted before it began.
 
 The order makes the parts agree. Callers' own ids come first, so that their decisions are in the groups that follow;
-settings come last, so that no group has a policy that they do not know. Records are copied as they are stored, so a
-store need not have been migrated.
+pools follow the groups, so that none knows a group that was forgotten before its turn; settings come last, so that no
+group has a policy that they do not know. Records are copied as they are stored, so a store need not have been migrated.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
 from denband.serving.state import groups, log, own_ids, pieces, published, summaries
 from denband.serving.state.groups import HEADER, PROGRESS
-from denband.serving.state.keys import GroupKeys, items_key
+from denband.serving.state.keys import GroupKeys, items_key, pool_keys
 from denband.serving.state.log import Outcomes
 from denband.serving.state.placements import Registry, read_registry
 from denband.serving.state.published import CHECKPOINT
@@ -23,6 +23,10 @@ from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
 
 MOST_TRIES = 5
+
+
+class TrimmedError(UnavailableError):
+    """A log changed faster than it could be copied."""
 
 
 async def back_up(store: Store, file: BinaryIO) -> Contents:
@@ -37,6 +41,10 @@ async def back_up(store: Store, file: BinaryIO) -> Contents:
                 contents.groups += await _copy_group(store, group, file)
             except UnreadableStateError:
                 contents.left_out.append(group.id.hex())
+    for placement in (await _registry(store)).placements:
+        # One that is left out is seeded again after a restore.
+        with suppress(UnreadableStateError, TrimmedError):
+            await _copy_group(store, pool_keys(placement), file)
     registry = await _registry(store)
     contents.placements = len(registry.placements)
     for placement in registry.placements:
@@ -86,7 +94,7 @@ async def _copy_group(store: Store, keys: GroupKeys, file: BinaryIO) -> bool:
             if not copied:
                 file.seek(start)
                 file.truncate()
-    raise UnavailableError("a group's log is trimmed faster than it can be copied: raise its retention_megabytes")
+    raise TrimmedError("a group's log is trimmed faster than it can be copied: raise its retention_megabytes")
 
 
 class _GroupCopy:

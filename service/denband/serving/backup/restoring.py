@@ -14,9 +14,9 @@ from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
 from denband.serving.migration import migrated_values
 from denband.serving.service import PROPAGATION_SECONDS
-from denband.serving.state import Transaction, groups, items, outages, own_ids, schedule, summaries, waiting
+from denband.serving.state import Transaction, groups, items, outages, own_ids, pools, schedule, summaries, waiting
 from denband.serving.state.groups import HEADER, Header
-from denband.serving.state.keys import GroupKeys, group_keys
+from denband.serving.state.keys import GroupKeys, group_keys, pool_keys
 from denband.serving.state.placements import Registry, put_registry, read_registry
 from denband.serving.state.waiting import KEY_BYTES
 from denband.store import codec
@@ -42,10 +42,11 @@ async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
         await own_ids.erase_all(store)
         async for chunk in summaries.groups(store):
             await asyncio.gather(*(store.run(groups.erase(keys)) for keys in chunk))
-        records = archive.read(file)
-        for record in records:
-            if isinstance(record, archive.GroupStart):
-                await _restore_group(store, group_keys(record.group), end.registry, records)
+        restored = await _restore_groups(store, end.registry, archive.read(file))
+        # Such a pool knows the groups that were replaced, or was seeded before all had arrived.
+        for keys in map(pool_keys, {*present, *end.registry.placements}):
+            if keys.id not in restored:
+                await store.run(pools.erase(keys))
         await _restore_own_ids(store, archive.read(file))
     # This makes all of it durable, at a fraction of the cost of a durable write for each group.
     await outages.probe(store)
@@ -105,6 +106,16 @@ async def _restore_placements(
     # Each group is migrated as it arrives.
     restored = Registry(registry.salt, registry.placements, migrated_to=codec.FORMAT_VERSION)
     await store.run(put_registry(restored), durable=True)
+
+
+async def _restore_groups(store: Store, registry: Registry, records: Iterator[archive.AnyRecord]) -> set[bytes]:
+    """Returns their ids. Pools are among them."""
+    restored = set()
+    for record in records:
+        if isinstance(record, archive.GroupStart):
+            await _restore_group(store, group_keys(record.group), registry, records)
+            restored.add(record.group)
+    return restored
 
 
 async def _restore_group(

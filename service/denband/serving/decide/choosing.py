@@ -8,7 +8,8 @@ from msgspec import to_builtins
 from denband.answers import Ranked, Recommendation
 from denband.features.offer import Offer
 from denband.features.stored import StoredFeatures
-from denband.models.model import Model, Scorer
+from denband.models.explanations import Explanation
+from denband.models.sharing.blend import Blend
 from denband.selection.rollout import hash_user
 from denband.selection.selecting import select
 from denband.selection.shadow import Comparison
@@ -20,18 +21,19 @@ SHORTEST_RANKING = 10
 
 
 def choose(
-    request: Recommend, offer: Offer, scorer: Scorer, settings: Settings, salt: bytes, rng: Random
+    request: Recommend, offer: Offer, blend: Blend, settings: Settings, salt: bytes, rng: Random
 ) -> tuple[Recommendation, Decision]:
     """The answer, which has no decision id yet, and the decision to record."""
     ids, logged = offer.ids, request.logged
-    scores, means = scorer.score(offer)
+    scored = blend.score(offer, rng)
+    scores, means = scored.scores, scored.means
     count, comparison = request.count or 1, None
     if logged is not None:
         count = request.count or logged.count
         comparison = Comparison(
             logged,
             ids,
-            partial(scorer.expected, means),
+            partial(blend.expected, means),
             rollout=settings.rollout,
             exploration=settings.shadow_exploration,
             user=None if request.user is None else hash_user(salt, request.placement, request.user),
@@ -55,14 +57,17 @@ def choose(
             evidence,
             request.decision_id,
             others,
+            pooled=blend.pool_predictions(scored, shown),
         ),
     )
 
 
-def explain(answer: Recommendation, offer: Offer, model: Model) -> None:
-    """Add an explanation to each ranked arm."""
+def ranked_indices(answer: Recommendation, offer: Offer) -> list[int]:
     index_of = {arm: index for index, arm in enumerate(offer.ids)}
-    explanations = model.explain(offer, [index_of[ranked.id] for ranked in answer.ranking])
+    return [index_of[ranked.id] for ranked in answer.ranking]
+
+
+def add_explanations(answer: Recommendation, explanations: list[Explanation]) -> None:
     for ranked, explanation in zip(answer.ranking, explanations, strict=True):
         ranked.explanation = to_builtins(explanation)
 

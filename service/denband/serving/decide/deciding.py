@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from random import Random
+from typing import TypeVar
 
 from cachetools import TTLCache
 from msgspec import Raw, structs
@@ -19,18 +21,21 @@ from denband.errors import (
 )
 from denband.features.item import Item
 from denband.features.offer import Offer, unfeatured_ids
-from denband.models.model import Scorer
+from denband.models.model import Model
+from denband.models.sharing.blend import Blend
 from denband.serving import decision_ids, pacing
 from denband.serving.catalogue import Catalogue
-from denband.serving.decide.choosing import choose, explain
+from denband.serving.decide.blending import Blender
+from denband.serving.decide.choosing import add_explanations, choose, ranked_indices
 from denband.serving.decision_ids import KeyClock
 from denband.serving.events import Events
 from denband.serving.groups import Groups, ServingCopy
 from denband.serving.patience import while_store_answers
 from denband.serving.requests import Recommend, check_list_length
+from denband.serving.sharing.following import Pools
 from denband.serving.state import items, own_ids, pieces, schedule, waiting
 from denband.serving.state.groups import HEADER
-from denband.serving.state.keys import GroupKeys, keys_named
+from denband.serving.state.keys import GroupKeys, keys_named, pool_keys
 from denband.serving.state.own_ids import AFTERLIFE_SECONDS, Claim
 from denband.serving.state.placements import UNKNOWN, Placements, Settings
 from denband.serving.state.waiting import Decision
@@ -50,6 +55,8 @@ EXPLAINED_ARM_COST = 500
 # Explaining an arm also costs this many times as much as scoring it.
 EXPLAINING_TO_SCORING = 20
 
+T = TypeVar("T")
+
 log = logging.getLogger("denband")
 
 
@@ -59,12 +66,14 @@ class Decider:
         store: Store,
         placements: Placements,
         groups: Groups,
+        pools: Pools,
         catalogue: Catalogue,
         ensembles: Ensembles,
         events: Events,
     ) -> None:
         self._store, self._placements, self._groups = store, placements, groups
         self._catalogue, self._ensembles, self._events = catalogue, ensembles, events
+        self._pools, self._blender = pools, Blender(store, groups, pools, ensembles)
         self._rng = Random()
         self._clock = KeyClock(self._rng)
         # An explanation may wait long for its group's learner, and must not keep other pages waiting too.
@@ -93,6 +102,8 @@ class Decider:
             offer, can_record = await _offer(request, self._catalogue.cached(keys.placement), cost), True
         except KeyError:
             offer, can_record = await self._offer_of_items(request, keys, cost)
+        # A look at the pool then shares its trip to the store with the look at the group.
+        self._pools.look(keys.placement)
         if request.context and cost > SLIGHT_COST:
             cost += offer.cost
 
@@ -100,11 +111,13 @@ class Decider:
             copy = self._groups.fresh(keys, offer.list_length)
             if copy is None:
                 copy, can_record = await self._open(request, keys, offer, can_record, cost)
-            scorer = (copy and copy.scorer) or self._groups.blank
+            blend = await self._blender.blend(keys, request.group, copy, try_store=can_record)
             settings = self._placements.settings(keys.placement)
-            answer, decision, stored = await pacing.run(cost, self._choose, request, offer, scorer, settings)
+            # A pool scores every offer in a context.
+            choosing_cost = cost + (offer.cost if blend.pool and cost > SLIGHT_COST else 0)
+            answer, decision, stored = await pacing.run(choosing_cost, self._choose, request, offer, blend, settings)
             if request.explain and can_record:
-                await self._explain(keys, offer, answer, cost)
+                await self._explain(keys, offer, blend, answer, cost)
             key = self._clock.next()
             if copy is None or not can_record or copy.header.damage:
                 return self._with_id(answer, keys, key, decision)
@@ -126,10 +139,10 @@ class Decider:
             copy.fresh_until = 0
 
     def _choose(
-        self, request: Recommend, offer: Offer, scorer: Scorer, settings: Settings
+        self, request: Recommend, offer: Offer, blend: Blend, settings: Settings
     ) -> tuple[Recommendation, Decision, bytes]:
         """The answer, the decision, and the decision encoded."""
-        answer, decision = choose(request, offer, scorer, settings, self._placements.salt, self._rng)
+        answer, decision = choose(request, offer, blend, settings, self._placements.salt, self._rng)
         return answer, decision, codec.encode(decision)
 
     async def _stub_member(
@@ -215,7 +228,8 @@ class Decider:
         """The group's copy and True; or, failing that, the last one known and False."""
         if request.logged and keys.id not in self._groups.copies:
             # A request that will be refused must not create its group.
-            await pacing.run(cost, self._choose, request, offer, self._groups.blank, UNKNOWN.settings)
+            blank = Blend(request.group, self._groups.blank)
+            await pacing.run(cost, self._choose, request, offer, blank, UNKNOWN.settings)
         if try_store:
             try:
                 copy = await self._groups.open(keys, request.placement, request.group, offer.list_length, urgent=True)
@@ -237,21 +251,31 @@ class Decider:
                 "Pages of a new %s of %r are answered, but not recorded: %s", error.field, placement, error.cause
             )
 
-    async def _explain(self, keys: GroupKeys, offer: Offer, answer: Recommendation, scoring_cost: float) -> None:
-        """Loading the ensemble may take a while, but is given up if the store stalls."""
+    async def _explain(
+        self, keys: GroupKeys, offer: Offer, blend: Blend, answer: Recommendation, scoring_cost: float
+    ) -> None:
         arm_cost = EXPLAINED_ARM_COST + EXPLAINING_TO_SCORING * scoring_cost / len(offer.ids)
+        cost, indices = scoring_cost + len(answer.ranking) * arm_cost, ranked_indices(answer, offer)
+        with suppress(NotFoundError, UnavailableError, UnreadableStateError):
+            explanations = await self._consult(keys, cost, lambda model: model.explain(offer, indices))
+            if blend.weight:
+                with_pool = partial(blend.explain, offer, indices, explanations)
+                explanations = await self._consult(pool_keys(keys.placement), cost, with_pool)
+            add_explanations(answer, explanations)
 
-        async def with_ensemble() -> None:
+    async def _consult(self, keys: GroupKeys, cost: float, ask: Callable[[Model], T]) -> T:
+        """Loading the ensemble may take a while, but is given up if the store stalls."""
+
+        async def with_ensemble() -> T:
             async with self._ensembles.reading(keys) as ensemble:
-                await pacing.run(scoring_cost + len(answer.ranking) * arm_cost, explain, answer, offer, ensemble.model)
+                return await pacing.run(cost + ensemble.backlog_cost, lambda: ask(ensemble.own_model()))
 
-        explaining = asyncio.create_task(with_ensemble())
+        asking = asyncio.create_task(with_ensemble())
         try:
-            with suppress(NotFoundError, UnavailableError, UnreadableStateError):
-                await while_store_answers(self._store, [HEADER.get(keys)], explaining)
+            return await while_store_answers(self._store, [HEADER.get(keys)], asking)
         finally:
-            if explaining.cancel():
-                await asyncio.wait([explaining])
+            if asking.cancel():
+                await asyncio.wait([asking])
 
 
 def _has_plain_lists(request: Recommend) -> bool:

@@ -1,13 +1,17 @@
 """`?wait=true`: learn rewards now if the rule allows, so that this worker's next answer reflects them."""
 
+import asyncio
 from collections import defaultdict
+from contextlib import suppress
 
 from denband.answers import Receipt
 from denband.errors import UnavailableError, UnreadableStateError
 from denband.serving.pacing import chunks
 from denband.serving.rewards.rewarding import Attached
+from denband.serving.sharing.following import Pools
+from denband.serving.sharing.forwarding import Forwarder, is_small
 from denband.serving.state import waiting
-from denband.serving.state.keys import GroupKeys, group_keys
+from denband.serving.state.keys import GroupKeys, group_keys, pool_keys
 from denband.serving.state.placements import Placements
 from denband.serving.train.learner import Learner
 from denband.store.interface import Store
@@ -16,11 +20,22 @@ LEARNED = Receipt("learned")
 # Visits that settle none of the rewards that are waited for.
 MOST_VISITS = 20
 CHECKED_AT_ONCE = 256
+# A pool that takes longer goes on learning after the answer.
+POOL_SECONDS = 0.25
 
 
 class Confirmer:
-    def __init__(self, store: Store, placements: Placements, learner: Learner) -> None:
+    def __init__(
+        self, store: Store, placements: Placements, learner: Learner, pools: Pools, forwarder: Forwarder
+    ) -> None:
         self._store, self._placements, self._learner = store, placements, learner
+        self._pools, self._forwarder = pools, forwarder
+        self._teaching: set[asyncio.Task[None]] = set()
+
+    async def aclose(self) -> None:
+        for task in self._teaching:
+            task.cancel()
+        await asyncio.gather(*self._teaching, return_exceptions=True)
 
     async def learned(self, attached: list[Attached]) -> list[Receipt]:
         """Each reward's receipt, which says that it is learned or why it is not."""
@@ -34,7 +49,26 @@ class Confirmer:
                 reasons |= await self._learn(group_keys(group), decisions)
             except (UnavailableError, UnreadableStateError) as error:
                 reasons |= dict.fromkeys(decisions, f"it is stored, but cannot be learned now: {error}")
+        await self._teach_pools({group_keys(group).placement for group in by_group})
         return [_receipt(each.receipt, reasons.get(each.key)) for each in attached]
+
+    async def _teach_pools(self, placements: set[bytes]) -> None:
+        """The next answer may be a pool's. A large one is too costly to publish for one reward."""
+        tasks = [asyncio.create_task(self._teach_pool(each)) for each in placements if self._is_quick(each)]
+        for task in tasks:
+            self._teaching.add(task)
+            task.add_done_callback(self._teaching.discard)
+        if tasks:
+            await asyncio.wait(tasks, timeout=POOL_SECONDS)
+
+    def _is_quick(self, placement: bytes) -> bool:
+        copy = self._pools.last_known(placement)
+        return copy is not None and not copy.header.damage and is_small(copy) and self._pools.is_reachable(placement)
+
+    async def _teach_pool(self, placement: bytes) -> None:
+        with suppress(UnavailableError, UnreadableStateError):
+            await self._forwarder.deliver(placement)
+            await self._learner.visit(pool_keys(placement))
 
     async def _learn(self, keys: GroupKeys, decisions: set[bytes]) -> dict[bytes, str]:
         """Visit the group, and say why each of these decisions that still waits does so."""

@@ -17,6 +17,7 @@ from denband.serving.catalogue import Catalogue
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
 from denband.serving.requests import History, PastDecision
+from denband.serving.sharing.forwarding import Forwarder
 from denband.serving.state import Transaction, log, pieces, schedule
 from denband.serving.state.groups import HEADER, PROGRESS, Progress
 from denband.serving.state.keys import GroupKeys, keys_named, placement_id
@@ -65,10 +66,16 @@ class _Checked(Struct):
 
 class Importer:
     def __init__(
-        self, store: Store, placements: Placements, groups: Groups, catalogue: Catalogue, clock: KeyClock
+        self,
+        store: Store,
+        placements: Placements,
+        groups: Groups,
+        catalogue: Catalogue,
+        forwarder: Forwarder,
+        clock: KeyClock,
     ) -> None:
         self._store, self._placements, self._groups = store, placements, groups
-        self._catalogue, self._clock = catalogue, clock
+        self._catalogue, self._forwarder, self._clock = catalogue, forwarder, clock
         self._places = pacing.Places()
 
     async def add(self, placement: str, history: History, body_bytes: int = 0) -> Imported:
@@ -86,7 +93,7 @@ class Importer:
             await self._open(placement, group, checked.list_lengths.get(group))
         imported = Imported(stored=0)
         for group, decisions in checked.by_group.items():
-            stored = await self._append(keys_named(placement, group), decisions, checked)
+            stored = await self._append(keys_named(placement, group), group, decisions, checked)
             imported.stored += stored
             imported.repeated += len(decisions) - stored
         return imported
@@ -105,12 +112,13 @@ class Importer:
         if copy.header.damage:
             raise UnreadableStateError(f"group {group!r} has stopped learning: {copy.header.damage}")
 
-    async def _append(self, keys: GroupKeys, decisions: list[_Past], call: _Checked) -> int:
+    async def _append(self, keys: GroupKeys, group: str, decisions: list[_Past], call: _Checked) -> int:
         """Log those of a group's decisions that its marks for this call lack. Returns how many that were."""
         position_after = {past.digest: position for position, past in enumerate(decisions, 1)}
         stored, start, prepared_for, settled = 0, 0, None, None
         seen: set[bytes] = set()
         while True:
+            pool = await self._forwarder.address(keys)
             header, stored_progress, marks = await self._store.read(
                 HEADER.get(keys), PROGRESS.get(keys), log.get_imported(keys, call.name)
             )
@@ -125,12 +133,15 @@ class Importer:
                 if settled is None:
                     prepared_for = None
                     continue
-                transaction += _logging(keys, PROGRESS.decode(stored_progress), settled)
+                progress = PROGRESS.decode(stored_progress)
+                transaction += _logging(keys, progress, settled)
                 marked = part if call.may_grow else part[-1:]
                 transaction.append(log.add_imported(keys, call.name + b"".join([past.digest for past in marked])))
             # An earlier call may have failed before its write was durable, so a repeat waits for that too.
             if await self._store.run(transaction, durable=True) is not None:
                 stored += len(part)
+                if pool and part and settled:
+                    self._forwarder.add(pool, keys, group, progress.decisions, settled)
                 if start + len(part) == len(decisions):
                     return stored
 

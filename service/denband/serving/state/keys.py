@@ -15,6 +15,8 @@ PLACEMENT_ID_BYTES = 6
 GROUP_ID_BYTES = 15
 TIMESTAMP_BYTES = 6
 
+_POOL_MARK = bytes(GROUP_ID_BYTES - PLACEMENT_ID_BYTES - 1)
+
 
 def _prefix(partition: int) -> bytes:
     """A tag whose cluster slot lies in this partition's share of the range, so that shards get equal parts."""
@@ -37,6 +39,7 @@ OWN_ID_PATTERN = b"denband:{*}:ticket:*"
 # One of each for every partition.
 SCHEDULES = [prefix + b"agenda" for prefix in PREFIXES]
 SUMMARIES = [prefix + b"summaries" for prefix in PREFIXES]
+POOLS = [prefix + b"pools" for prefix in PREFIXES]
 OWN_ID_EXPIRIES = [prefix + b"own-id-expiries" for prefix in PREFIXES]
 PROBES = [prefix + b"probe" for prefix in PREFIXES]
 
@@ -79,8 +82,13 @@ class GroupKeys:
         self.feedback = self._stem + b":answers"
 
     @property
+    def is_pool(self) -> bool:
+        return self.id.startswith(_POOL_MARK, PLACEMENT_ID_BYTES)
+
+    @property
     def summaries(self) -> bytes:
-        return SUMMARIES[self.partition]
+        """Pools are listed apart, so that nothing counts them among the groups."""
+        return (POOLS if self.is_pool else SUMMARIES)[self.partition]
 
     @property
     def progress(self) -> bytes:
@@ -142,3 +150,8 @@ group_keys = lru_cache(maxsize=32_768)(GroupKeys)
 def keys_named(placement: str, group: str) -> GroupKeys:
     digest = blake2b(group.encode(), digest_size=GROUP_ID_BYTES - PLACEMENT_ID_BYTES).digest()
     return group_keys(placement_id(placement) + digest)
+
+
+def pool_keys(placement: bytes) -> GroupKeys:
+    """The last byte spreads the pools over the partitions."""
+    return group_keys(placement + _POOL_MARK + placement[-1:])

@@ -34,6 +34,8 @@ class Settled(Struct, array_like=True, gc=False):
     decision: Decision
     # One for each slot. None teaches nothing.
     rewards: list[float | None]
+    # In a pool's log, the group that it comes from.
+    group: str = ""
 
 
 class Outcomes(Struct, array_like=True, tag="outcomes", gc=False):

@@ -34,6 +34,12 @@ class Settings(Struct, forbid_unknown_fields=True, frozen=True):
         False
     )
     retention_megabytes: Annotated[float, Meta(gt=0, le=10_000, description="Each group's log for export.")] = 32.0
+    sharing: Annotated[bool, Meta(description="Groups learn from each other, under the default policy.")] = True
+
+    @property
+    def shares(self) -> bool:
+        """The other policies are kept as their papers have them."""
+        return self.sharing and self.policy == DEFAULT_POLICY
 
 
 class Placement(Struct, array_like=True, frozen=True):
@@ -112,6 +118,10 @@ class Placements:
 
     def settings(self, placement: bytes) -> Settings:
         return self.by_id.get(placement, UNKNOWN).settings
+
+    def shares(self, placement: bytes) -> bool:
+        known = self.by_id.get(placement)
+        return known is not None and known.settings.shares
 
     def longest_window(self) -> float:
         return max(placement.settings.reward_window_seconds for placement in (UNKNOWN, *self.by_id.values()))

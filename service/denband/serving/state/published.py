@@ -6,10 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from denband.models.explanations import Shift
+from denband.models.sharing.trust import Trust
 from denband.policies.policy import Parameters, State
 from denband.serving.state import Transaction
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.log import OFFSET_BYTES, offset_bytes
+from denband.serving.state.log import OFFSET_BYTES, Settled, offset_bytes
 from denband.serving.state.summaries import Summary
 from denband.serving.state.values import GroupValue
 from denband.serving.state.waiting import KEY_BYTES
@@ -18,6 +19,7 @@ from denband.store import codec
 from denband.store import operations as op
 
 _REVISION_BYTES = 4
+_POOL_WEIGHT = "pool_weight"
 VERSION_BYTES = KEY_BYTES + _REVISION_BYTES + 2 * OFFSET_BYTES
 
 
@@ -46,6 +48,9 @@ class Checkpoint(Struct, array_like=True):
     shown: dict[str, int]
     tally: State | None
     last_record: bytes
+    trust: Trust | None = None
+    # What the model has yet to learn of that.
+    backlog: list[Settled] = []
 
 
 class Shelved(Struct, array_like=True):
@@ -76,12 +81,27 @@ def offset_in(member: bytes) -> int:
     return int.from_bytes(member[KEY_BYTES + _REVISION_BYTES :][:OFFSET_BYTES])
 
 
-def scorer_member(scorer_version: bytes, state: State) -> bytes:
-    return scorer_version + codec.encode(state)
+def revision_in(member: bytes) -> int:
+    """The placement's `policy_revision` that a serving copy was learned under."""
+    return int.from_bytes(member[KEY_BYTES:][:_REVISION_BYTES])
+
+
+def has_settled(scorer_version: bytes) -> bool:
+    """Whether the group had settled any decision."""
+    return any(scorer_version[VERSION_BYTES - OFFSET_BYTES : VERSION_BYTES])
+
+
+def scorer_member(scorer_version: bytes, state: State, pool_weight: float) -> bytes:
+    return scorer_version + codec.encode(state | {_POOL_WEIGHT: pool_weight})
+
+
+def pool_weight_in(state: State) -> float:
+    """Format version 1 had no pools."""
+    return float(state.get(_POOL_WEIGHT, 0.0))
 
 
 def decode_scorer(member: bytes) -> State | None:
-    """None for a group that has not published yet, whose member is only a version."""
+    """None for a group that is new, or thin and ranked for by its pool. Its member is only a version."""
     stored = member[VERSION_BYTES:]
     return codec.decode(stored, dict[str, Any]) if stored else None
 

@@ -20,6 +20,10 @@ def wake(keys: GroupKeys) -> op.Operation:
     return op.add(keys.schedule, keys.due_now)
 
 
+def wake_at(keys: GroupKeys, time: float) -> op.Operation:
+    return op.add(keys.schedule, [appointment(keys.id, time)])
+
+
 def wake_even_if_full(keys: GroupKeys) -> Transaction:
     """A full store takes a transaction that begins with a removal."""
     return [op.remove(keys.schedule, keys.due_now), wake(keys)]

@@ -83,6 +83,12 @@ async def count(store: Store, placement: bytes, *, urgent: bool) -> int:
     return sum(found for (found,) in await asyncio.gather(*reads))
 
 
+async def has_several(store: Store, placement: bytes) -> bool:
+    """Whether a placement has more than one group."""
+    reads = (store.read(op.count(key, placement, op.after(placement), limit=2)) for key in SUMMARIES)
+    return bool(sum(found for (found,) in await asyncio.gather(*reads)) > 1)
+
+
 async def members(store: Store, placement: bytes = b"") -> AsyncIterator[list[bytes]]:
     """Those of one placement, or of all, a chunk at a time."""
     for key in SUMMARIES:

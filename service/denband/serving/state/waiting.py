@@ -43,6 +43,8 @@ class Decision(Struct, array_like=True, gc=False):
     others: list[tuple[str, StoredFeatures]] | None = None
     # Its size, if it is large and so is stored in pieces.
     piece_bytes: int = 0
+    # What the pool expected of each slot. Empty if it was not asked, and None if there was none.
+    pooled: list[float] | None = None
 
 
 def key_time(key: bytes) -> float:

@@ -2,28 +2,38 @@
 
 import time
 from collections import Counter
+from collections.abc import Generator
 from datetime import UTC, datetime
 from typing import Self
 
+import numpy as np
+from msgspec import structs
+
 from denband.evaluation.tally import Tally
+from denband.features.stored import StoredFeatures
 from denband.models.model import Model
 from denband.models.registry import inherit, model_from_state, new_model
+from denband.models.sharing.trust import Trust
 from denband.policies.policy import MOST_CHANGE_POINTS, Floats, Parameters
 from denband.policies.registry import DEFAULT_POLICY
 from denband.serving import timeline
 from denband.serving.pacing import Steps
-from denband.serving.state.log import Outcomes, PolicySwitch, Record
+from denband.serving.state.log import Outcomes, PolicySwitch, Record, Settled
 from denband.serving.state.placements import Placement
 from denband.serving.state.published import ChangeRecord, Checkpoint
 from denband.serving.state.summaries import Summary
 from denband.serving.state.waiting import key_time
 from denband.serving.timeline import Span
 from denband.serving.train.handover import Handover
-from denband.serving.train.learning import learning_steps
+from denband.serving.train.learning import learning_steps, observations_of
 from denband.store import codec
 
 CONCENTRATION_IMPRESSIONS = 200
 SPAN_BYTES = 200
+# A thin group's model learns in any case once its log is this long.
+MOST_BACKLOG_BYTES = 2**15
+# About how many times larger a log is in memory.
+DECODED_TO_STORED = 4
 
 
 class Ensemble:
@@ -38,6 +48,9 @@ class Ensemble:
         self.changes: list[ChangeRecord] = []
         self.spans: list[Span] = []
         self.tally: Tally | None = None
+        self.trust = Trust()
+        # While the pool ranks for a thin group, the group's own model puts off learning. These are what it has missed.
+        self.backlog: list[Settled] = []
         self._shown: Counter[str] = Counter()
         self._handover: Handover | None = None
 
@@ -64,11 +77,27 @@ class Ensemble:
         ensemble.offset, ensemble.last_record = checkpoint.offset, checkpoint.last_record
         ensemble.changes, ensemble.spans = checkpoint.changes, checkpoint.spans
         ensemble._shown.update(checkpoint.shown)
+        ensemble.trust = checkpoint.trust or Trust.after_learning_alone(checkpoint.summary.learned)
+        ensemble.backlog = checkpoint.backlog
         return ensemble
 
     @property
     def nbytes(self) -> int:
-        return self.model.nbytes + SPAN_BYTES * (10 + len(self.spans) + 4 * len(self.changes))
+        backlog = DECODED_TO_STORED * self.offset if self.backlog else 0
+        return self.model.nbytes + backlog + SPAN_BYTES * (10 + len(self.spans) + 4 * len(self.changes))
+
+    @property
+    def backlog_cost(self) -> float:
+        """About how many microseconds `own_model` takes."""
+        return sum(each.cost for settled in self.backlog for each in observations_of(settled))
+
+    def own_model(self) -> Model:
+        """The model as it is once it has learned the whole log. The ensemble stays as it is."""
+        if not self.backlog:
+            return self.model
+        model = model_from_state(self.model.state())
+        model.learn([each for settled in self.backlog for each in observations_of(settled)])
+        return model
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -82,6 +111,8 @@ class Ensemble:
             shown=dict(self._shown),
             tally=self.tally.state() if self.tally else None,
             last_record=self.last_record,
+            trust=self.trust,
+            backlog=self.backlog,
         )
 
     def following(self, record: Record) -> Steps:
@@ -89,7 +120,11 @@ class Ensemble:
         entry = record.entry
         if isinstance(entry, Outcomes):
             changes_before = self.model.changes
-            predictions = yield from learning_steps(self.model, entry)
+            if self._may_put_off(entry, record.end):
+                self.backlog += entry.settled
+                predictions = _pool_predictions(entry)
+            else:
+                predictions = yield from self._learning(entry)
             self.summarise(entry, predictions, changes_before)
         else:
             self.switch(entry)
@@ -104,7 +139,23 @@ class Ensemble:
             with codec.rebuilding():
                 inherit(self.model, handover.scorer, handover.summary.experts)
 
+    def weigh(self, outcomes: list[Settled], predictions: list[float]) -> None:
+        """Compare what the own model predicted of each reward with what the pool did."""
+        trust, own = self.trust, iter(predictions)
+        for settled in outcomes:
+            pooled = settled.decision.pooled
+            for slot, reward in enumerate(settled.rewards):
+                if reward is None:
+                    continue
+                predicted = next(own)
+                trust.has_lists |= _is_list(settled.decision.features[slot])
+                if pooled is None:
+                    trust.observe_alone()
+                elif pooled:
+                    trust.observe(reward, predicted, pooled[slot])
+
     def switch(self, entry: PolicySwitch) -> None:
+        self.backlog = []
         with codec.rebuilding():
             self.model = model_from_state(entry.model)
         self.parameters, self.policy_revision = entry.parameters, entry.revision
@@ -121,6 +172,9 @@ class Ensemble:
         summary.squared_error_sum += float(errors.dot(errors))
         summary.updated = entry.time
         summary.experts = model.experts()
+        if self.backlog:
+            put_off = _count_rewards(self.backlog)
+            summary.experts = [structs.replace(each, learned=each.learned + put_off) for each in summary.experts]
         self._tally_shadow(entry)
         self._count_shown([settled.decision.arms[0] for settled in entry.settled])
 
@@ -129,6 +183,21 @@ class Ensemble:
         timeline.extend(self.spans, Span(start, end, summary.learned, len(rewards), reward_sum, serving))
         if model.changes > changes_before:
             self._record_changes(model.changes - changes_before, entry.time)
+
+    def _may_put_off(self, entry: Outcomes, end: int) -> bool:
+        return (
+            end <= MOST_BACKLOG_BYTES
+            and self.trust.is_thin(_count_rewards(self.backlog + entry.settled))
+            and all(each.decision.pooled and not any(map(_is_list, each.decision.features)) for each in entry.settled)
+        )
+
+    def _learning(self, entry: Outcomes) -> Generator[float, None, Floats]:
+        """Learn the backlog and the entry, and return what was predicted for the entry."""
+        backlog, self.backlog = self.backlog, []
+        outcomes = Outcomes(entry.time, backlog + entry.settled)
+        predictions = yield from learning_steps(self.model, outcomes)
+        self.weigh(outcomes.settled, predictions.tolist())
+        return predictions[_count_rewards(backlog) :]
 
     def _tally_shadow(self, entry: Outcomes) -> None:
         for settled in entry.settled:
@@ -163,6 +232,19 @@ class Ensemble:
         del self.changes[:-MOST_CHANGE_POINTS]
         self.summary.changes += new
         self.summary.last_change_time = now
+
+
+def _is_list(features: StoredFeatures) -> bool:
+    return type(features) is bytes
+
+
+def _count_rewards(outcomes: list[Settled]) -> int:
+    return sum(len(settled.rewards) - settled.rewards.count(None) for settled in outcomes)
+
+
+def _pool_predictions(entry: Outcomes) -> Floats:
+    slots = (slot for each in entry.settled for slot in zip(each.decision.pooled or (), each.rewards, strict=True))
+    return np.array([predicted for predicted, reward in slots if reward is not None])
 
 
 def first_entries(placement: Placement) -> list[PolicySwitch]:

@@ -10,7 +10,7 @@ from denband.serving.pacing import chunks
 from denband.serving.state import Transaction, log, pieces, waiting
 from denband.serving.state.groups import HEADER, PROGRESS, Progress, check_is_set
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.log import Outcomes, Record
+from denband.serving.state.log import Outcomes, Record, Settled
 from denband.serving.state.waiting import KEY_BYTES, SHOWN, key_after, key_time
 from denband.serving.train.settling import RECENT_DECISIONS, Chunk, Reporting, Rule, Settlement, Waiting, settle
 from denband.serving.windows import Window
@@ -49,9 +49,12 @@ class Position:
     due: float | None = None
     has_pieces: bool = False
 
-    def settled_keys(self) -> set[bytes]:
+    def settled(self) -> list[Settled]:
         entries = [record.entry for record in self.records if isinstance(record.entry, Outcomes)]
-        return {settled.key for entry in entries for settled in entry.settled}
+        return [settled for entry in entries for settled in entry.settled]
+
+    def settled_keys(self) -> set[bytes]:
+        return {settled.key for settled in self.settled()}
 
 
 async def read_position(store: Store, keys: GroupKeys) -> Position:

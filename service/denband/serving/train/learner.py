@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
 from denband.serving.heartbeat import Heartbeat
+from denband.serving.sharing.forwarding import Forwarder
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.placements import Placements
 from denband.serving.train import damage
@@ -27,10 +28,16 @@ log = logging.getLogger("denband")
 
 class Learner:
     def __init__(
-        self, store: Store, placements: Placements, heartbeat: Heartbeat, ensembles: Ensembles, publisher: Publisher
+        self,
+        store: Store,
+        placements: Placements,
+        heartbeat: Heartbeat,
+        ensembles: Ensembles,
+        publisher: Publisher,
+        forwarder: Forwarder,
     ) -> None:
         self._store, self._placements, self._heartbeat = store, placements, heartbeat
-        self._ensembles, self._publisher = ensembles, publisher
+        self._ensembles, self._publisher, self._forwarder = ensembles, publisher, forwarder
         # Groups whose placement has a newer policy than their ensemble, for the switcher to take in turn.
         self.outdated: dict[bytes, GroupKeys] = {}
 
@@ -70,6 +77,7 @@ class Learner:
         placement = self._placements.get(keys.placement)
         settings, read_ahead = placement.settings, self._ensembles.read_ahead(keys)
         window = self._heartbeat.window(settings.reward_window_seconds)
+        pool = await self._forwarder.address(keys)
         position = await Join(self._store, keys, read_ahead, window, settings.missing_reward).run()
         if position is None:
             # The group is gone or damaged, and this says which. Otherwise it was created just now.
@@ -79,6 +87,9 @@ class Learner:
 
         cached = await self._ensembles.caught_up(keys, position)
         cached.read_ahead = read_ahead
+        if pool and position.records:
+            group = cached.ensemble.summary.group
+            self._forwarder.add(pool, keys, group, position.progress.decisions, position.settled())
         kept_bytes = int(settings.retention_megabytes * 2**20)
         if not await self._publisher.publish(keys, cached, position.progress, kept_bytes):
             self._ensembles.drop(keys)
@@ -88,6 +99,7 @@ class Learner:
         if cached.header.damage:
             # It was read from the store just now, and all went well.
             await damage.mark(self._store, keys, None)
-        if placement.policy_revision > cached.ensemble.policy_revision:
+        # A pool is seeded anew instead.
+        if placement.policy_revision > cached.ensemble.policy_revision and not keys.is_pool:
             self.outdated[keys.id] = keys
         return position, True

@@ -55,7 +55,8 @@ def observations_of(settled: Settled) -> list[Observation]:
     decision, observed = settled.decision, []
     for slot, reward in enumerate(settled.rewards):
         if reward is not None:
-            observed.append(Observation(decision.arms[slot], decision.features[slot], decision.context, slot, reward))
+            arm, features = decision.arms[slot], decision.features[slot]
+            observed.append(Observation(arm, features, decision.context, slot, reward, settled.group))
     return observed
 
 

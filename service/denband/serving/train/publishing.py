@@ -43,7 +43,7 @@ class Publisher:
             return True
 
         ensemble.summary.settled, ensemble.summary.answered = progress.decisions, progress.answered
-        model_bytes = ensemble.model.nbytes
+        model_bytes, pool_weight = ensemble.model.nbytes, ensemble.trust.weight
         cost = model_bytes * pacing.RECORD_BYTE_COST
         scorer, member = await pacing.run(cost * SCORER_SHARE, _serving_copy, ensemble, version, learning=True)
         self.published_bytes += len(member)
@@ -65,7 +65,7 @@ class Publisher:
                 cached.checkpoint_offset, cached.swept_at, cached.handover_offset = ensemble.offset, 0.0, None
                 _log_if_damaged(outcome[0], ensemble)
         cached.published_version = version
-        self._groups.install(keys, cached.stored_header, version, scorer)
+        self._groups.install(keys, cached.stored_header, version, scorer, pool_weight)
         return True
 
     async def _keeps_too_much(self, keys: GroupKeys, cached: Cached, kept_bytes: int) -> bool:
@@ -94,9 +94,11 @@ def _conditions(keys: GroupKeys, cached: Cached, version: bytes) -> Transaction:
     return conditions
 
 
-def _serving_copy(ensemble: Ensemble, version: bytes) -> tuple[Scorer, bytes]:
+def _serving_copy(ensemble: Ensemble, version: bytes) -> tuple[Scorer | None, bytes]:
+    if ensemble.backlog:
+        return None, version
     scorer = ensemble.model.scorer()
-    return scorer, published.scorer_member(version, scorer.state())
+    return scorer, published.scorer_member(version, scorer.state(), ensemble.trust.weight)
 
 
 def _publication(keys: GroupKeys, cached: Cached, scorer_member: bytes) -> Transaction:

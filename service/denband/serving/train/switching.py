@@ -110,12 +110,13 @@ class _Successor:
     async def replacing(self, old: Ensemble) -> tuple[Model, list[Shelved]]:
         """The model to go on with, and what the shelf then holds."""
         settings = self.placement.settings
-        if _is_wanted(old.model.name, old.parameters, settings):
+        model = await pacing.run(old.backlog_cost, old.own_model, learning=True)
+        if _is_wanted(model.name, old.parameters, settings):
             # The policy was changed back before the group had followed.
-            return old.model, self._shelf
+            return model, self._shelf
         await self.learn_to(old.offset)
         others = [each for each in self._shelf if not _is_wanted(each.policy, each.parameters, settings)]
-        return self._model, [*others, Shelved(old.model.name, old.parameters, old.offset, old.model.state())]
+        return self._model, [*others, Shelved(model.name, old.parameters, old.offset, model.state())]
 
 
 def _is_wanted(policy: str, parameters: dict[str, float], settings: Settings) -> bool:

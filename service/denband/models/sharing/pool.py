@@ -1,0 +1,73 @@
+"""A placement's pool: one model that learns from all its groups, with the group as a feature of the context.
+
+The model learns a prior for each field, so the spread of such weights as id × group is how much groups are seen to
+differ. A group thus departs from the others as far as that, and its own rewards, justify.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec import msgpack
+
+from denband.features.offer import Offer
+from denband.models.explanations import Change, Explanation
+from denband.models.model import Model, Observation, Scorer
+from denband.models.sharing.contexts import stored_in_group
+from denband.models.sharing.screening import Screen
+from denband.policies.policy import Expert, Floats, State
+
+_MEMBER_BYTES = 250
+
+
+class Pool:
+    """A `Model` whose observations name their groups. Its offers must come through `contexts`."""
+
+    def __init__(self, blank: State, load: Callable[[State], Model], state: State | None = None) -> None:
+        """`load` makes a model of its state, and `blank` is that of one that has learned nothing."""
+        self._blank, self._load = blank, load
+        self._model = load(state["pooled"] if state else blank)
+        self._screen = msgpack.decode(state["screen"], type=Screen) if state else Screen()
+        self.name = self._model.name
+        # Changes are announced by the groups that see them.
+        self.changes = 0
+
+    @property
+    def learned(self) -> int:
+        return self._screen.seen
+
+    @property
+    def nbytes(self) -> int:
+        return self._model.nbytes + _MEMBER_BYTES * len(self._screen.members)
+
+    def experts(self) -> list[Expert]:
+        return self._model.experts()
+
+    def change_points(self) -> list[Change]:
+        return []
+
+    def learn(self, observations: Sequence[Observation]) -> Floats:
+        """For a reward that is left out, the prediction is the reward itself."""
+        predictions = np.array([each.reward for each in observations], np.float64)
+        for place, each in enumerate(observations):
+            reward = self._screen.admit(each.group, each.reward)
+            if reward is not None:
+                shown = Observation(
+                    each.arm, each.features, stored_in_group(each.context, each.group), each.slot, reward
+                )
+                predictions[place] = predicted = self._model.learn([shown]).item()
+                self._screen.observe_error(each.group, reward - predicted)
+            if self._screen.review():
+                self._model = self._load(self._blank)
+        return predictions
+
+    def scorer(self) -> Scorer:
+        return self._model.scorer()
+
+    def view(self) -> Scorer:
+        return self._model.view()
+
+    def explain(self, offer: Offer, indices: Sequence[int]) -> list[Explanation]:
+        return self._model.explain(offer, indices)
+
+    def state(self) -> State:
+        return {"pooled": self._model.state(), "blank": self._blank, "screen": msgpack.encode(self._screen)}

@@ -1,0 +1,42 @@
+"""What ranks for a group: its own scorer, its pool's, or both."""
+
+import asyncio
+from contextlib import suppress
+
+from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
+from denband.models.sharing.blend import Blend
+from denband.serving import pacing
+from denband.serving.groups import Groups, ServingCopy
+from denband.serving.patience import while_store_answers
+from denband.serving.sharing.following import Pools
+from denband.serving.state.groups import HEADER
+from denband.serving.state.keys import GroupKeys
+from denband.serving.train.ensembles import Ensembles
+from denband.store.interface import Store
+
+
+class Blender:
+    def __init__(self, store: Store, groups: Groups, pools: Pools, ensembles: Ensembles) -> None:
+        self._store, self._groups, self._pools, self._ensembles = store, groups, pools, ensembles
+
+    async def blend(self, keys: GroupKeys, group: str, copy: ServingCopy | None, *, try_store: bool) -> Blend:
+        """`copy` is None for a group that cannot be opened, which is ranked for as a new one."""
+        weight = copy.pool_weight if copy else 1.0
+        if weight and try_store:
+            await self._pools.current(keys.placement)
+        # While the group is out of reach too, the pool that was last known is the best there is.
+        pool = None if try_store and self._pools.is_lost(keys.placement) else self._pools.scorer(keys.placement)
+        if pool is None and copy and copy.is_withheld and try_store:
+            with suppress(NotFoundError, UnavailableError, UnreadableStateError):
+                making = asyncio.create_task(self._make_own_scorer(keys, copy))
+                await while_store_answers(self._store, [HEADER.get(keys)], making)
+        own = (copy and copy.scorer) or self._groups.blank
+        return Blend(group, own) if pool is None else Blend(group, own, pool, weight)
+
+    async def _make_own_scorer(self, keys: GroupKeys, copy: ServingCopy) -> None:
+        """A thin group publishes none while there is a pool. Its log is short, so one is soon made."""
+        version = copy.version
+        async with self._ensembles.reading(keys) as ensemble:
+            if copy.is_withheld:
+                model = await pacing.run(ensemble.backlog_cost, ensemble.own_model)
+                self._groups.fill_in(keys, copy, version, model.scorer())

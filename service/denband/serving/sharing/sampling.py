@@ -1,0 +1,69 @@
+"""What goes into a pool's log, and how a budget is shared among groups."""
+
+from collections.abc import Iterable, Iterator
+from operator import attrgetter, itemgetter
+
+from denband.features.stored import stored_size
+from denband.serving.pacing import JSON_BYTE_COST, chunks_within
+from denband.serving.state.log import ENTRY_DECISIONS, Settled
+from denband.serving.state.waiting import Decision
+from denband.serving.train.learning import observations_of
+
+# In microseconds of learning, as `cost_of` estimates them. A new pool starts with this much.
+SEED_COST = 1_000_000.0
+# A decision whose shown arms and context take more is left out.
+LARGEST_BYTES = 2**18
+
+_SLOT_BYTES = 50
+
+
+def for_pool(settled: Settled, group: str) -> Settled:
+    """Only what learning needs, under the group's name."""
+    decision = settled.decision
+    return Settled(
+        settled.key, Decision(decision.arms, decision.features, decision.context, [], ""), settled.rewards, group
+    )
+
+
+def is_shared(settled: Settled) -> bool:
+    """A group that has left the pool passes on only the few pages about which it asked the pool."""
+    return settled.decision.pooled != [] and size_of(settled) <= LARGEST_BYTES
+
+
+def size_of(settled: Settled) -> int:
+    decision = settled.decision
+    features = sum(map(stored_size, decision.features))
+    return decision.piece_bytes or _SLOT_BYTES * len(decision.arms) + features + stored_size(decision.context)
+
+
+def cost_of(settled: Settled) -> float:
+    """About how many microseconds a pool takes to learn it. Of a stub, only the size is known."""
+    reading = size_of(settled) * JSON_BYTE_COST
+    return reading if settled.decision.piece_bytes else reading + sum(each.cost for each in observations_of(settled))
+
+
+def within(budget: float, ranked: Iterable[tuple[float, Settled]]) -> tuple[list[Settled], float]:
+    """Those of the lowest rank, until the budget is spent, in the order of their decisions; and what they cost."""
+    taken, spent = [], 0.0
+    for _, settled in sorted(ranked, key=itemgetter(0)):
+        if spent >= budget:
+            break
+        taken.append(settled)
+        spent += cost_of(settled)
+    return sorted(taken, key=attrgetter("key")), spent
+
+
+def in_parts(outcomes: list[Settled]) -> Iterator[list[Settled]]:
+    """Each fits one transaction."""
+    return chunks_within(outcomes, size_of, LARGEST_BYTES, ENTRY_DECISIONS)
+
+
+def seed(logs: dict[str, list[Settled]]) -> list[Settled]:
+    """What a new pool learns, given each group's latest outcomes: as many of each group's last as of any other's."""
+    ranked = (
+        (age, for_pool(settled, group))
+        for group, kept in logs.items()
+        for age, settled in enumerate(reversed(kept))
+        if is_shared(settled)
+    )
+    return within(SEED_COST, ranked)[0]
