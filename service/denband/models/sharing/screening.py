@@ -22,8 +22,10 @@ RECENT = 100
 # further than this many of the largest rewards could have moved it.
 ODD = 4.0
 LUCKY_REWARDS = 3.0
-# So is a streak of the largest rewards that has less than this chance.
+# So is a streak of the highest rewards, or of the lowest, that has less than this chance. One of the lowest must also
+# be long, since it is how a pool first hears that its favourite has failed.
 ODD_STREAK = 1e-5
+SHORTEST_DROUGHT = 100
 # In rewards of all members.
 LONGEST_BETWEEN_VOTES = 512
 
@@ -35,13 +37,15 @@ class Member(Struct, array_like=True, gc=False):
     recent_mean: float = 0.0
     # Its count, halved whenever members are dropped.
     activity: float = 0.0
-    # How many of its last rewards were its highest.
+    # How many of its last rewards were its highest, and how many its lowest.
     streak: int = 0
+    drought: int = 0
     stance: Stance = field(default_factory=Stance)
 
     def observe(self, reward: float) -> None:
         self.low, self.high = min(self.low, reward), max(self.high, reward)
         self.streak = self.streak + 1 if reward == self.high else 0
+        self.drought = self.drought + 1 if reward == self.low else 0
         self.count += 1
         self.activity += 1
         self.recent_mean += (reward - self.recent_mean) / min(self.count, RECENT)
@@ -58,11 +62,18 @@ class Vote(Struct, array_like=True, frozen=True, gc=False):
         """`span` is that of the rewards which luck may bring."""
         if not member.count:
             return False
-        usual_share = (self.mean - self.low) / (self.high - self.low)
-        if member.high >= self.high and 0 < usual_share < 1 and usual_share**member.streak < ODD_STREAK:
+        if self._is_stuck(member):
             return True
         luck = LUCKY_REWARDS * span / min(member.count, RECENT)
         return abs(member.recent_mean - self.mean) > ODD * (self.mean - self.low) + luck
+
+    def _is_stuck(self, member: Member) -> bool:
+        share = (self.mean - self.low) / (self.high - self.low)
+        if not 0 < share < 1:
+            return False
+        if member.low <= self.low and member.drought >= SHORTEST_DROUGHT:
+            return (1 - share) ** member.drought < ODD_STREAK
+        return member.high >= self.high and share**member.streak < ODD_STREAK
 
 
 class Screen(Struct, array_like=True):
