@@ -196,6 +196,15 @@ def test_a_flood_of_arms_fills_a_bounded_table_and_spares_real_features(monkeypa
     assert known > 0.9 > 0.4 > new
 
 
+def test_items_that_pass_leave_no_weights_behind():
+    rng, model, sizes = np.random.default_rng(0), new_model(DEFAULT_POLICY, {}), []
+    for turn in range(16_000):
+        offer = Offer([Candidate(turn // 2, {f"trait{turn // 8}": "yes"})], {"device": f"d{turn % 3}"})
+        model.learn([Observation.of(offer, 0, 0, float(rng.random() < 0.3))])
+        sizes.append(len(model.sparse.beliefs.crosses.used) + len(model.sparse.beliefs.fields.used))
+    assert max(sizes[12_000:]) < 1.2 * max(sizes[:12_000]) < 30_000
+
+
 def test_eviction_and_changes_are_the_same_after_reloading(monkeypatch):
     monkeypatch.setattr(learner, "EVICTION_SLACK", 50)
     rng, events = np.random.default_rng(0), []

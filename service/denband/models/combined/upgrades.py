@@ -170,6 +170,7 @@ def _sparse_learner(tail: State, policy: Policy) -> SparseLearner:
         crosses["mean"],
         np.maximum(1 / crosses["variance"] - firmness, firmness / 2),
     )
+    weights["seen_at"] = beliefs.fields.records["seen_at"] = policy.learned
     ensemble.covariances[...] = ensemble.members["prior"] = _STRAIGHT_RANGE**-2 / (rewards["count"] + 1) ** 0.5
     beliefs.totals["learned"] = policy.learned
     learner = SparseLearner(beliefs, ensemble._replace(weights=weights))

@@ -28,7 +28,7 @@ SLOT_FIELD = np.uint64(3)
 
 KNOTS = 6
 # How far an arm's knots are spread evenly over a number's range, instead of by rank.
-EVENNESS = 0.6
+EVENNESS = 0.25
 # A longer list is also folded into this many sums, which stand in for it where it is too wide to use whole.
 SKETCH = 16
 # A list has as much share as this many other features.

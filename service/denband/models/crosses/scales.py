@@ -31,7 +31,7 @@ SCALE = record_type(
     last="<f4",
 )
 # The first values of a number that is in no list, in rising order.
-SAMPLE = record_type(key="<u8", count="<i8", values=("<f4", (SAMPLE_SIZE,)))
+SAMPLE = record_type(key="<u8", count="<i4", of_arms="<i4", values=("<f4", (SAMPLE_SIZE,)))
 
 
 @inlined
@@ -56,7 +56,7 @@ def rank(sample: Record, value: float) -> float:
         equal += values[place] == value
     if equal:
         return float((below + (equal - 1) / 2) / (count - 1))
-    if below in (0, count):
+    if not 0 < below < count:
         return float(below / count)
     return float((below - (values[below] - value) / (values[below] - values[below - 1])) / (count - 1))
 

@@ -15,6 +15,12 @@ from denband.policies.policy import Floats
 MARGIN = 0.25
 # The share of a full table that is kept.
 KEPT_WHEN_FULL = 0.75
+# A cross has gone when it has stayed away for this many rewards, and this many times as long as any of its field that
+# came back. It is kept all the same if it is this useful, since an item may return with its season.
+LONG_ABSENCE = 2_048
+GAPS_WAITED = 4
+LEAST_RETURNERS = 64
+WORTH_KEEPING = 1.0
 # A number that came within this many rewards keeps its scale, on which its weights depend.
 STILL_IN_USE = 256
 
@@ -109,11 +115,16 @@ def _tangent(link: Record) -> tuple[float, float]:
 
 
 def evict(beliefs: Beliefs, ensemble: Ensemble) -> tuple[Beliefs, Ensemble]:
-    """Drop the crosses that are of next to no use and, if a table is full, the least useful of all."""
+    """Drop the crosses that are of next to no use, those that have gone, and if a table is full the least useful."""
     crosses, fields = beliefs.crosses.used, beliefs.fields.used
     weights = ensemble.weights[: len(crosses)]
     useful = usefulness(beliefs)
     kept = useful > np.where(fields["kind"] == CROSSED, tuning.EVICTED, 0)[crosses["field"]]
+    idle = beliefs.totals["learned"] - fields["seen_at"] > LONG_ABSENCE
+    # Of a field whose crosses seldom return, it is unknown how long they may take.
+    usual_absence = np.where(fields["returners"] >= LEAST_RETURNERS, GAPS_WAITED * fields["longest_gap"], np.inf)
+    patience = np.maximum(np.where(idle, 0, usual_absence), LONG_ABSENCE)
+    kept &= (useful > WORTH_KEEPING) | (beliefs.totals["learned"] - weights["seen_at"] < patience[crosses["field"]])
     is_full = len(crosses) == MOST_WEIGHTS or len(fields) == MOST_FIELDS
     if is_full:
         kept &= _most(useful)
@@ -122,7 +133,7 @@ def evict(beliefs: Beliefs, ensemble: Ensemble) -> tuple[Beliefs, Ensemble]:
     for entries in (weights["owner"], ensemble.members["entry"], ensemble.watched["entry"]):
         entries[...] = entry_after[entries]
     kept_fields = np.bincount(crosses["field"][kept], minlength=len(fields)) > 0
-    kept_fields |= (fields["newcomers"] > 0) & (not is_full)
+    kept_fields |= (fields["newcomers"] > 0) & ~idle & (not is_full)
     crosses["field"] = (np.cumsum(kept_fields) - 1)[crosses["field"]]
     beliefs = beliefs._replace(crosses=_only(beliefs.crosses, kept), fields=_only(beliefs.fields, kept_fields))
     return beliefs, ensemble._replace(weights=padded(weights[kept], kept.sum()))

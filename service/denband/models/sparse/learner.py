@@ -12,7 +12,7 @@ from denband.features.keys import mix
 from denband.models.crosses.factors import CONSTANT_KEY, COORDINATE, Vocabulary
 from denband.models.crosses.joins import JOINED
 from denband.models.crosses.matches import MOST_PRODUCTS
-from denband.models.crosses.scales import SAMPLE, SCALE
+from denband.models.crosses.scales import SAMPLE, SAMPLE_SIZE, SCALE
 from denband.models.crosses.shown import Shown
 from denband.models.crosses.table import Records, padded, table_of
 from denband.models.explanations import Change
@@ -45,6 +45,7 @@ MOST_WATCHED_AT_ONCE = 4
 # While the level is low, one serving copy in this many shuffles the arms, by up to this much in log odds.
 PROBE_EVERY = 10
 PROBING_REACH = 10.0
+LEAST_VALUES_TO_PROBE = 10
 _NAME_BYTES = 100
 
 
@@ -123,9 +124,7 @@ class SparseLearner:
 
     def view(self) -> SparseScorer:
         """It shares this learner's arrays, so the next reward voids it."""
-        # The level may only seem to have fallen, because the arm that is always shown has. So others get a turn.
-        is_probing = self.succession.has_fallen and crc32(b"%d" % self.learned) % PROBE_EVERY == 0
-        reach = PROBING_REACH * sqrt(self.beliefs.totals["link"]["signal"].item()) if is_probing else 0.0
+        reach = PROBING_REACH * sqrt(self.beliefs.totals["link"]["signal"].item()) if self._is_probing() else 0.0
         if not self._calendar.steps:
             return SparseScorer(self.beliefs, [], reach)
         shifts, doubt = slot_effects(self._calendar.steps, self.beliefs, self.ensemble)
@@ -144,6 +143,21 @@ class SparseLearner:
         rest = msgspec.msgpack.decode(state["rest"], type=tuple[Succession, list[str], _Calendar])
         learner.succession, learner.names, learner._calendar = rest
         return learner
+
+    def _is_probing(self) -> bool:
+        """Whether to show arms nearly at random."""
+        if self.learned < SAMPLE_SIZE:
+            # A curve's knots are placed by the first values shown, and the bound would show only the extremes.
+            return self.learned >= LEAST_VALUES_TO_PROBE and self._has_varied_arm_number()
+        # The level may only seem to have fallen, because the arm that is always shown has.
+        return self.succession.has_fallen and crc32(b"%d" % self.learned) % PROBE_EVERY == 0
+
+    def _has_varied_arm_number(self) -> bool:
+        samples = self.beliefs.vocabulary.samples.used
+        values = samples["values"][samples["of_arms"] != 0]
+        return bool(
+            ((values[:, 1:] > values[:, :-1]).sum(1) >= max(LEAST_VALUES_TO_PROBE - 2, self.learned // 3)).any()
+        )
 
     def _pass_over(self, shown: Shown, outlier: float) -> float:
         """It is not learned. But it may be the first of a kind of rare order, so its arm gets a fresh trial."""

@@ -50,16 +50,16 @@ def meet(
     stride = stride_for(count, len(partners))
     for step in range(steps):
         count = put(factors, count, mix(SLOT_FIELD, step), SLOT_FIELD, SLOT, 1.0, 1.0, context_terms, step)
-    for each in (factors[:count], partners):
+    for each, of_arms in ((factors[:count], True), (partners, False)):
         if measuring:
-            _measure(each, vocabulary, beliefs.totals[0].learned)
+            _measure(each, of_arms, vocabulary, beliefs.totals[0].learned)
         standardise_all(each, vocabulary.scales)
     crosses = np.empty(count * (len(partners) // stride + 2) + 2 * len(partners), CROSS)
     return factors[:count], partners, crosses[: _cross(factors[:count], partners, stride, beliefs, crosses)]
 
 
 @kernel
-def _measure(factors: Records, vocabulary: Vocabulary, now: int) -> None:
+def _measure(factors: Records, of_arms: bool, vocabulary: Vocabulary, now: int) -> None:
     for factor in factors:
         scale = enter(vocabulary.scales, factor.key) if factor.role >= PRODUCT else NONE
         if scale == NONE or not observe(vocabulary.scales.records[scale], np.float64(factor.value), now):
@@ -68,6 +68,7 @@ def _measure(factors: Records, vocabulary: Vocabulary, now: int) -> None:
         if sample != NONE:
             if vocabulary.scales.records[scale].count == 1:
                 vocabulary.samples.records[sample].count = 0
+            vocabulary.samples.records[sample].of_arms = of_arms
             add_to_sample(vocabulary.samples.records[sample], np.float64(factor.value))
 
 
@@ -99,18 +100,20 @@ def admit(factors: Records, partners: Records, crosses: Records, beliefs: Belief
                 _enter_weight(cross, beliefs, ensemble)
         else:
             cross.field, weight = beliefs.crosses.records[cross.entry].field, ensemble.weights[cross.entry]
-            if not weight.returns:
-                beliefs.fields.records[cross.field].returners += 1
+            field = beliefs.fields.records[cross.field]
+            field.returners += not weight.returns
+            field.longest_gap = max(field.longest_gap, totals.learned - weight.seen_at)
             weight.returns += weight.returns < MOST_RETURNS
         if cross.field != NONE:
             field = beliefs.fields.records[cross.field]
             field.factor, field.partner, field.kind = factor.field, partner.field, kind_of(factor, partner)
+            field.seen_at = totals.learned
             field.signed = max(factor.role, partner.role) >= RANK
             field.ranks = factor.role != CONSTANT and factor.role != SLOT
         if partner.role == CONSTANT:
             own_effect = cross.entry
         if cross.entry != NONE:
-            ensemble.weights[cross.entry].owner = own_effect
+            ensemble.weights[cross.entry].owner, ensemble.weights[cross.entry].seen_at = own_effect, totals.learned
 
 
 @inlined
