@@ -6,7 +6,7 @@ import pytest
 from benchmarks.environments import front_ends, seasons
 from benchmarks.environments.front_ends import play
 from benchmarks.environments.seasons import SHOPS
-from denband.features.offer import Offer
+from denband.features.offer import Candidate, Offer
 from denband.models.dense.seating import MOST_SEATED
 from denband.models.model import Observation
 from denband.models.registry import new_model
@@ -46,3 +46,13 @@ def test_many_crosses_widen_another_policy_only_so_far():
     outcomes = play(agent, front_ends.shop(0), 2_500, 0)
     assert agent.model.dense.policy.width == MOST_SEATED + 1
     assert front_ends.share_of_gain(outcomes[:, -800:]) > 0.4
+
+
+def test_a_change_in_how_the_context_bears_on_lists_is_announced_once():
+    rng, model = np.random.default_rng(0), new_model("denband-auto", {})
+    for turn in range(1_200):
+        row, device = rng.normal(size=3), int(rng.integers(2))
+        taste = (2 * device - 1) * (1 if turn < 800 else -1)
+        offer = Offer([Candidate("a", row)], {"device": f"d{device}"})
+        model.learn([Observation.of(offer, 0, 0, rng.normal(taste * row[0], 0.3))])
+    assert [800 < change.detected_at < 1_000 for change in model.change_points()] == [True]

@@ -111,3 +111,18 @@ def test_an_arm_that_began_with_many_misses_is_tried_again():
     game.tell(0, [0] * 60)
     game.play(6_000, clicks(0.12, 0.05, 0.05), batch=20)
     assert game.play(1_000, clicks(0.12, 0.05, 0.05), batch=20) > 0.8
+
+
+@pytest.mark.parametrize("tiny", [1e-28, 1e-200])
+def test_a_tiny_first_reward_does_no_harm(tiny):
+    game = Game(0, 3)
+    game.tell(1, [0, 0, tiny])
+    game.play(600, clicks(0.5, 0.2, 0.1))
+    assert game.play(300, clicks(0.5, 0.2, 0.1)) > 0.8
+
+
+def test_rewards_that_come_in_a_far_smaller_unit_are_learned():
+    game = Game(0, 4)
+    game.play(1_000, lambda rng, arm: rng.normal(1_000 * (1 + arm), 500))
+    game.play(600, lambda rng, arm: rng.normal(4 - arm, 0.5))
+    assert game.play(300, lambda rng, arm: rng.normal(4 - arm, 0.5)) > 0.8

@@ -150,7 +150,9 @@ def _category(leaf: tuple[_Path, str | bool, int]) -> tuple[str, bytes]:
 def _code(leaf: tuple[_Path, float]) -> tuple[str, bytes]:
     path, number = leaf
     spelled = str(int(number))
-    head = term_head(digest("%" + spelled, path.key), digest("codes", path.key), CODE, path.key, digest(spelled))
+    # 0 and 1 are mostly flags, which would all match each other.
+    label = b"" if number in (0, 1) else digest(spelled)
+    head = term_head(digest("%" + spelled, path.key), digest("codes", path.key), CODE, path.key, label)
     return f"{path.name}={spelled}", head + term_value(1)
 
 

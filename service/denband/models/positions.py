@@ -6,14 +6,13 @@ Kalman filter would, makes the learner sure of things that it has not seen.
 """
 
 from bisect import bisect_right
-from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 
 from denband.compiled import compiled
 from denband.features.keys import Keys, mix
-from denband.policies.policy import Floats
+from denband.policies.policy import Floats, Policy
 
 # The slots at which the bias may step. Slots far down a long slate share a step.
 STEPS = (1, 2, 3, 4, 6, 9, 16, 32)
@@ -36,22 +35,6 @@ SHUFFLE = 5.0
 
 def step_name(step: int) -> str:
     return f"slot {STEPS[step] + 1} and below"
-
-
-class LinearLearner(Protocol):
-    """What position bias needs of whatever holds its shifts. Every `Policy` is one."""
-
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def learned(self) -> int: ...
-
-    def grow(self, width: int) -> None: ...
-
-    def weights(self) -> tuple[Floats, Floats]: ...
-
-    def score(self, rows: Floats) -> tuple[Floats, Floats]: ...
 
 
 class Step(Struct):
@@ -105,7 +88,7 @@ class Positions(Struct):
 
     steps: list[Step] = []
 
-    def add_steps(self, learner: LinearLearner, slot: int) -> list[tuple[int, str]]:
+    def add_steps(self, learner: Policy, slot: int) -> list[tuple[int, str]]:
         """Give a column to each step above this slot. Returns the new columns and their names."""
         added = []
         for first in STEPS[len(self.steps) : bisect_right(STEPS, slot)]:
@@ -114,7 +97,7 @@ class Positions(Struct):
             learner.grow(learner.width + 1)
         return added
 
-    def place(self, learner: LinearLearner, row: Floats, blank: Floats, offset: float, slot: int) -> float:
+    def place(self, learner: Policy, row: Floats, blank: Floats, offset: float, slot: int) -> float:
         """Turn a first-slot row into this slot's, in place. Returns its offset.
 
         `blank` is the row of an arm with no features.
@@ -132,7 +115,7 @@ class Positions(Struct):
         row[columns] = 1
         return step.exposure * offset - step.rebate
 
-    def bias(self, learner: LinearLearner, blank: Floats) -> Bias:
+    def bias(self, learner: Policy, blank: Floats) -> Bias:
         means, variances = (weights.tolist() for weights in learner.weights())
         base = learner.score(blank[None])[0].item()
         lines = []

@@ -46,6 +46,11 @@ def check(stored: bytes) -> int:
     return int(version)
 
 
+def is_of_version_1(stored: bytes) -> bool:
+    """By its header alone."""
+    return stored.startswith(_MAGIC + bytes([1]))
+
+
 def decode(stored: bytes, kind: type[T], layout: Layout | None = None) -> T:
     """`layout` names the upgrades that an older record of this kind needs."""
     version, body = check(stored), stored[_HEADER.size :]

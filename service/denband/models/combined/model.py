@@ -151,10 +151,19 @@ class CombinedModel:
                 self._announce([change], sparse.learned)
             return predicted
         predicted = self._teach_policy(observation, None if plain else shown, listed=listed)
-        self._teach_sparse(sparse, shown, slot, reward)
+        _, change = self._teach_sparse(sparse, shown, slot, reward)
+        if change and not self._policy_ranks_all and self._is_news(change, sparse):
+            serving = next(expert.id for expert in self.dense.policy.experts() if expert.state == "serving")
+            self._announce([msgspec.structs.replace(change, expert=serving, reused=False)], sparse.learned)
         if self._policy_ranks_all and not plain:
             seat_watched(self.dense, sparse, listed=listed)
         return predicted
+
+    def _is_news(self, change: Change, sparse: SparseLearner) -> bool:
+        """Whether it is in how the context bears on lists, which the policy cannot see, and is not yet announced."""
+        began_at = change.began_at + self.learned - sparse.learned
+        is_announced = bool(self._change_points) and self._change_points[-1].detected_at > began_at
+        return not is_announced and any(" × " in shift.feature for shift in change.moved[:1])
 
     def _teach_sparse(
         self, sparse: SparseLearner, shown: Shown, slot: int, reward: float

@@ -3,6 +3,8 @@
 Version 1 kept linear weights in the rewards' unit, some in the policy's columns and the rest in a *tail*, under the
 same keys as now. Over a very wide range of rewards the logistic function is a straight line, so there they convert
 exactly. Narrowing the range then bends the means, and keeps their order.
+
+Some models have huge weights that cancel, which no prior could hold. Those are left blank, to learn the kept log again.
 """
 
 from math import log
@@ -12,7 +14,7 @@ import numpy as np
 
 from denband.models.combined.model import CombinedModel
 from denband.models.crosses.scales import SCALE
-from denband.models.crosses.table import Records, padded, table_of
+from denband.models.crosses.table import Record, Records, padded, table_of
 from denband.models.dense.learner import DenseLearner
 from denband.models.sparse import forgetting
 from denband.models.sparse.auditing.auditor import serve_all
@@ -20,7 +22,7 @@ from denband.models.sparse.auditing.experts import Succession, Tenure
 from denband.models.sparse.layout import BELIEF, FIELD, LEVEL, NONE, Beliefs
 from denband.models.sparse.learner import SparseLearner, blank_arrays
 from denband.models.sparse.link import set_units_of, unit_of
-from denband.models.sparse.priors import priors_of
+from denband.models.sparse.priors import WIDEST_PRIOR, priors_of
 from denband.models.sparse.scorer import SparseScorer
 from denband.policies.policy import Expert, Floats, Policy, State
 from denband.policies.registry import DEFAULT_POLICY, policy_named
@@ -44,6 +46,10 @@ _HISTORY_1 = np.dtype(
 _STRAIGHT_RANGE = 1e4
 # A bent weight is only roughly right, so it keeps at most this precision, in units of the signal.
 _MOST_PRECISION = 50.0
+# In log odds, for a signal of 1.
+_LARGEST_WEIGHT = 8.0
+# Rewards whose mean is twice this many standard deviations from zero lie within this many of their mean.
+_REACH = 5.0
 
 
 def upgraded_scorer(state: State) -> State:
@@ -68,6 +74,9 @@ def upgraded_model(state: State) -> State:
     upgraded = {"learned": policy.learned, "changes": policy.changes, "change_points": state["changes"], "sparse": None}
     if state["tail"] and state["tail"]["rewards"]["count"]:
         sparse = _sparse_learner(state["tail"], policy)
+        if policy.name == DEFAULT_POLICY and _is_wild(sparse):
+            has_lists = bool(dense.columns.list_length)
+            return upgraded | {"dense": dense.state()} if has_lists else CombinedModel.blank(policy.name, {}).state()
         if policy.name == DEFAULT_POLICY:
             sparse.succession = _succession(policy.experts(), policy.learned)
             if not dense.columns.list_length:
@@ -92,6 +101,8 @@ def take_over(model: CombinedModel, scorer: State, experts: list[Expert]) -> Non
         return
     entries = _with_columns(scorer["tail"], *_coefficients(scorer["ranker"]))
     old, found = _matched(entries, beliefs.crosses.used["key"])
+    if _is_too_large((found * old["mean"])[1:] / unit, link):
+        return
     # Version 1 knew nothing of the other crosses.
     forgetting.renew(beliefs, ensemble, found.astype(np.float64))
     share = (link["mean"] - link["floor"]) / link["span"]
@@ -101,6 +112,16 @@ def take_over(model: CombinedModel, scorer: State, experts: list[Expert]) -> Non
     old, found = _matched(entries, scales["key"])
     scales["centre"][found], scales["spread"][found] = old["mean"][found], old["spread"][found]
     serve_all(beliefs, ensemble)
+
+
+def _is_wild(learner: SparseLearner) -> bool:
+    link, priors = learner.beliefs.totals["link"][0], priors_of(learner.beliefs)[1:]
+    is_too_wide = bool((priors > WIDEST_PRIOR * link["signal"]).any())
+    return is_too_wide or _is_too_large(learner.ensemble.weights["mean"][1:], link)
+
+
+def _is_too_large(weights: Floats, link: Record) -> bool:
+    return bool((weights**2 > _LARGEST_WEIGHT**2 * link["signal"]).any())
 
 
 def _matched(entries: Records, keys: Records) -> tuple[Records, Records]:
@@ -179,7 +200,8 @@ def _sparse_learner(tail: State, policy: Policy) -> SparseLearner:
     crosses["heat"], beliefs.totals["time"] = history["heat"][is_cross] * link["tick"], policy.learned * link["tick"]
     weights["precision"] = np.minimum(weights["precision"], _MOST_PRECISION / link["signal"])
     serve_all(beliefs, learner.ensemble)
-    return learner
+    # Its chores begin at the present time.
+    return SparseLearner(beliefs, learner.ensemble)
 
 
 def _entries_of_model(tail: State, policy: Policy, variance: float) -> Records:
@@ -197,10 +219,14 @@ def _fit_range(learner: SparseLearner, rewards: dict[str, Any], variance: float)
     """Narrow the range to the rewards', of which version 1 kept the greatest size and whether any was negative."""
     link, reach, mean = learner.beliefs.totals["link"][0], rewards["reach"] or 1.0, rewards["mean"]
     floor, ceiling = -reach * rewards["signed"], reach
+    if mean**2 > (2 * _REACH) ** 2 * rewards["spread_squared"] > 0:
+        variance = rewards["spread_squared"]
+        floor, ceiling = mean - _REACH * variance**0.5, mean + _REACH * variance**0.5
     link["two_valued"] = not floor and abs(mean * (reach - mean) - rewards["spread_squared"]) <= 0.01 * variance
     link["count"], link["variance"], link["last"], link["before_last"] = rewards["count"], variance, mean, mean
     link["extent"] = (rewards["count"] if rewards["reach"] else 0, ceiling - floor, ceiling - floor, 0)
-    link["mean"] = min(max(mean, floor + variance / reach / 2), ceiling - variance / reach / 2)
+    inset = variance / (ceiling - floor) / 2
+    link["mean"] = min(max(mean, floor + inset), ceiling - inset)
     forgetting.move_range(learner.beliefs, learner.ensemble, floor, ceiling)
     link["squared_error"] = rewards["error_squared"]
     link["click_variance"] = (link["mean"] - floor) * (ceiling - link["mean"])

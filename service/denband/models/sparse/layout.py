@@ -97,6 +97,7 @@ LINK = record_type(
     mean="<f8",
     variance="<f8",
     two_valued="<i8",
+    dwarfed="<i8",  # how many rewards in a row have varied, and been tiny beside the range
     # Running means, in the rewards' unit squared, of the squared error, of the variance that a click with the same mean
     # would have had, and of the part of each that the weights' doubt explains.
     squared_error="<f8",

@@ -25,7 +25,7 @@ from denband.models.sparse.blocks import regrouped
 from denband.models.sparse.joining import revised_joins
 from denband.models.sparse.layout import LEVEL, MOST_FIELDS, MOST_WEIGHTS, NONE, Beliefs, Ensemble
 from denband.models.sparse.learning import learn_reward
-from denband.models.sparse.link import LONGEST_TICK, OUT_OF_RANGE, OUTLIER, WRONG_UNITS, screen
+from denband.models.sparse.link import LONGEST_TICK, OUT_OF_RANGE, OUTLIER, SMALLEST_REWARD, WRONG_UNITS, screen
 from denband.models.sparse.meeting import meet
 from denband.models.sparse.priors import LEVEL_PRIOR, learn_priors
 from denband.models.sparse.scorer import SparseScorer
@@ -46,6 +46,8 @@ MOST_WATCHED_AT_ONCE = 4
 PROBE_EVERY = 10
 PROBING_REACH = 10.0
 LEAST_VALUES_TO_PROBE = 10
+# After a shift of the level, this many tiny rewards in a row mean that they come in a new unit.
+NEW_UNIT_RUN = 32
 _NAME_BYTES = 100
 
 
@@ -76,7 +78,7 @@ class SparseLearner:
         self.newly_watched: list[tuple[int, bool]] = []
         # The policy's columns that the last reward has left without a cross.
         self.vacated: list[int] = []
-        self._calendar = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP))
+        self._calendar = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP), swept=beliefs.totals["time"].item())
 
     @classmethod
     def blank(cls) -> Self:
@@ -96,6 +98,7 @@ class SparseLearner:
     def learn(self, shown: Shown, slot: int, reward: float) -> tuple[float, Change | None]:
         """Returns what was predicted, and the change that this reward has confirmed, if any."""
         self.newly_watched, self.vacated, calendar = [], [], self._calendar
+        reward = reward if abs(reward) > SMALLEST_REWARD else 0.0
         verdict = screen(self.beliefs.totals, reward)
         if verdict == WRONG_UNITS:
             self._start_again()
@@ -118,7 +121,10 @@ class SparseLearner:
         if is_rejected:
             self.succession.adopt(self.beliefs, self.ensemble)
             serve_all(self.beliefs, self.ensemble)
-        if self.learned >= calendar.next_sweep:
+        if self.succession.shifted is not None and self.beliefs.totals["link"]["dwarfed"][0] >= NEW_UNIT_RUN:
+            self._start_again()
+            self.beliefs.totals["learned"] = self.learned
+        elif self.learned >= calendar.next_sweep:
             self._sweep(shown)
         return predicted, self._review() if self.succession.suspicion else None
 
@@ -170,12 +176,12 @@ class SparseLearner:
         return mean
 
     def _start_again(self) -> None:
-        """One of the first rewards, perhaps the last, has turned out to be absurd."""
+        """The range is of no use: one of the first rewards has turned out to be absurd, or the unit has changed."""
         self.vacated = [column for column in self.beliefs.crosses.used["column"].tolist() if column != NONE]
-        (self.beliefs, self.ensemble), self.names = blank_arrays(), []
+        (self.beliefs, self.ensemble), self.names, self.newly_watched = blank_arrays(), [], []
         self._calendar = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP))
         self.succession = msgspec.structs.replace(self.succession, suspicion=None, shifted=None, has_fallen=False)
-        # It counts as an outlier, so that another like it is believed.
+        # What set the old range counts as an outlier, so that another like it is believed.
         self.beliefs.totals["link"]["extent"]["slack"] = WIDENING
 
     def _widen_range(self, reward: float) -> None:

@@ -9,7 +9,7 @@ from math import exp, log, pi, sqrt
 
 from denband.compiled import entry, inlined, kernel
 from denband.models.crosses.table import Record, Records
-from denband.policies.guard import extend, is_dominated, is_outlier
+from denband.policies.guard import FENCE, extend, is_dominated, is_outlier
 
 MEMORY = 5_000.0
 # In time.
@@ -21,6 +21,9 @@ MOST_LOG_ODDS = 14.0
 # No reward moves a belief by more standard deviations than this, or weighs against one by more nats.
 LONGEST_STEP = 3.0
 MOST_SURPRISE = 8.0
+# The weights could not follow a range that grew more than this, and the squares of smaller rewards would vanish.
+MOST_WIDENING = 1e9
+SMALLEST_REWARD = 1e-100
 
 # What is to be done with a reward: learn it, drop it, or first widen the range or forget all that was learned.
 USUAL, OUTLIER, OUT_OF_RANGE, WRONG_UNITS = range(4)
@@ -39,7 +42,11 @@ def screen(totals: Records, reward: float) -> int:
     extend(link.extent, distance)
     if distance and is_dominated(link.extent):
         return WRONG_UNITS
+    is_tiny = abs(reward) * FENCE < max(abs(link.floor), abs(link.floor + link.span))
+    link.dwarfed = link.dwarfed + (distance > 0) if is_tiny else 0
     above = reward - link.floor
+    if link.span and abs(above) > MOST_WIDENING * link.span:
+        return WRONG_UNITS
     fits = above in (0.0, link.span) if link.two_valued else 0 <= above <= link.span
     return USUAL if fits else OUT_OF_RANGE
 

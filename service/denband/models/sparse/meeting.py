@@ -16,12 +16,23 @@ from denband.models.crosses.crossing import (
     stride_for,
     turn,
 )
-from denband.models.crosses.factors import CONSTANT, FACTOR, PRODUCT, RANK, SCALAR, SLOT, SLOT_FIELD, Vocabulary, put
+from denband.models.crosses.factors import (
+    CONSTANT,
+    CONSTANT_KEY,
+    FACTOR,
+    PRODUCT,
+    RANK,
+    SCALAR,
+    SLOT,
+    SLOT_FIELD,
+    Vocabulary,
+    put,
+)
 from denband.models.crosses.matches import index_labels
 from denband.models.crosses.scales import add_to_sample, observe
 from denband.models.crosses.table import Record, Records, enter, find
 from denband.models.sparse import tuning
-from denband.models.sparse.layout import CROSS, CROSSED, NONE, Beliefs, Ensemble
+from denband.models.sparse.layout import CROSS, CROSSED, LEVEL, NONE, Beliefs, Ensemble
 from denband.models.sparse.priors import first_guess, first_prior, kind_of
 
 # A field's first crosses all get a weight, and so do this many more for each that comes again. Beyond that only a
@@ -96,7 +107,11 @@ def admit(factors: Records, partners: Records, crosses: Records, beliefs: Belief
         factor, partner = factors[cross.factor], partners[cross.partner]
         if cross.entry == NONE:
             cross.field = _field_of(factor, partner, beliefs)
-            if cross.field != NONE and _is_admitted(beliefs.fields.records[cross.field], cross, totals):
+            # A user is let in with their crosses with common arms, which would take far longer to be seen returning.
+            is_common = own_effect > LEVEL and ensemble.weights[own_effect].returns >= FREELY_ADMITTED
+            is_known = partner.role != CONSTANT and find(beliefs.crosses, mix(CONSTANT_KEY, partner.key)) != NONE
+            is_vouched = is_common and is_known
+            if cross.field != NONE and _is_admitted(beliefs.fields.records[cross.field], cross, is_vouched, totals):
                 _enter_weight(cross, beliefs, ensemble)
         else:
             cross.field, weight = beliefs.crosses.records[cross.entry].field, ensemble.weights[cross.entry]
@@ -127,14 +142,14 @@ def _field_of(factor: Record, partner: Record, beliefs: Beliefs) -> int:
 
 
 @inlined
-def _is_admitted(field: Record, cross: Record, totals: Record) -> bool:
+def _is_admitted(field: Record, cross: Record, is_vouched: bool, totals: Record) -> bool:
     lot = mix(cross.key, totals.learned) / 2.0**64
     if field.kind == CROSSED:
         lot /= min(field.prior / totals.link.signal * totals.link.tick / tuning.SURELY_ADMITTED, 1.0)
         if lot > 1:
             return False
     field.newcomers += 1
-    return bool(lot * field.newcomers <= FREELY_ADMITTED + ADMITTED_FOR_A_RETURN * field.returners)
+    return is_vouched or bool(lot * field.newcomers <= FREELY_ADMITTED + ADMITTED_FOR_A_RETURN * field.returners)
 
 
 @inlined

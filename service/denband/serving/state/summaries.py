@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from msgspec import Struct
 
-from denband.errors import UnreadableStateError
 from denband.policies.policy import Expert
 from denband.serving.state import Transaction
 from denband.serving.state.keys import GROUP_ID_BYTES, SUMMARIES, GroupKeys, group_keys
@@ -39,13 +37,6 @@ class Summary(Struct, array_like=True, gc=False):
 
 def decode(member: bytes) -> Summary:
     return codec.decode(member[GROUP_ID_BYTES:], Summary)
-
-
-def is_of_version_1(member: bytes) -> bool:
-    """False for a damaged one, which is made again."""
-    with suppress(UnreadableStateError):
-        return codec.check(member[GROUP_ID_BYTES:]) == 1
-    return False
 
 
 def get(keys: GroupKeys) -> op.Operation:

@@ -6,14 +6,18 @@ end an ensemble takes over the published counts, change points and weights, and 
 
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from denband.errors import UnreadableStateError
+from denband.models.model import Model
 from denband.policies.policy import State
-from denband.serving.state import published, summaries
-from denband.serving.state.keys import GroupKeys
-from denband.serving.state.published import CHANGES, CHECKPOINT, ChangeRecord
+from denband.serving import pacing
+from denband.serving.state import log, published, summaries
+from denband.serving.state.keys import GROUP_ID_BYTES, GroupKeys
+from denband.serving.state.published import CHANGES, CHECKPOINT, VERSION_BYTES, ChangeRecord
 from denband.serving.state.summaries import Summary
+from denband.serving.train.learning import learning_steps
+from denband.store.codec import is_of_version_1
 from denband.store.interface import Store
 
 
@@ -29,19 +33,23 @@ async def read_start(store: Store, keys: GroupKeys) -> tuple[bytes | None, list[
     """The stored checkpoint, the group's summary in a list, and the handover unless it has been made."""
     reads = CHECKPOINT.get(keys), summaries.get(keys)
     checkpoint, listed = await store.read(*reads)
-    if not (listed and summaries.is_of_version_1(listed[0])):
+    if not (is_of_version_1(checkpoint or b"") or (listed and is_of_version_1(listed[0][GROUP_ID_BYTES:]))):
         return checkpoint, listed, None
     # All in one read, since another worker may make the handover meanwhile.
     checkpoint, listed, changes, scorers = await store.read(*reads, CHANGES.get(keys), published.get_scorer(keys))
     handover = None
     # Damaged copies are made again from the checkpoint and the log.
     with suppress(UnreadableStateError):
-        if (
-            listed
-            and scorers
-            and summaries.is_of_version_1(listed[0])
-            and (scorer := published.decode_scorer(scorers[-1]))
-        ):
-            offset, summary = published.offset_in(scorers[-1]), summaries.decode(listed[0])
-            handover = Handover(offset, summary, CHANGES.decode(changes) if changes else [], scorer)
+        if listed and scorers and is_of_version_1(scorers[-1][VERSION_BYTES:]):
+            summary = structs.replace(summaries.decode(listed[0]), damage=None)
+            records, scorer = CHANGES.decode(changes) if changes else [], published.decode_scorer(scorers[-1])
+            handover = Handover(published.offset_in(scorers[-1]), summary, records, scorer or {})
     return checkpoint, listed, handover
+
+
+async def relearn(store: Store, keys: GroupKeys, model: Model, end: int) -> None:
+    """Teach a model whose weights could not be converted what is kept of the log before its checkpoint."""
+    turn = pacing.Turn()
+    async for record in log.records(store, keys, 0, end):
+        if isinstance(record.entry, log.Outcomes):
+            await turn.learn(learning_steps(model, record.entry))
