@@ -121,7 +121,7 @@ class SparseLearner:
         if is_rejected:
             self.succession.adopt(self.beliefs, self.ensemble)
             serve_all(self.beliefs, self.ensemble)
-        if self.succession.shifted is not None and self.beliefs.totals["link"]["dwarfed"][0] >= NEW_UNIT_RUN:
+        if self.succession.shifted is not None and self._has_new_unit():
             self._start_again()
             self.beliefs.totals["learned"] = self.learned
         elif self.learned >= calendar.next_sweep:
@@ -174,6 +174,11 @@ class SparseLearner:
             forgetting.renew(self.beliefs, self.ensemble, np.where(is_own_effect & (crosses["mean"] < 0), 0.0, 1.0))
             serve_all(self.beliefs, self.ensemble)
         return mean
+
+    def _has_new_unit(self) -> bool:
+        """Clicks between rare orders are tiny too, but then the rewards' spread is many times their mean."""
+        link = self.beliefs.totals["link"][0]
+        return bool(link["dwarfed"] >= NEW_UNIT_RUN and link["variance"] < 3 * link["mean"] ** 2)
 
     def _start_again(self) -> None:
         """The range is of no use: one of the first rewards has turned out to be absurd, or the unit has changed."""
