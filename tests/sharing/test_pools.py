@@ -15,7 +15,7 @@ from denband.serving.backup.restoring import restore
 from denband.serving.requests import History, PastDecision
 from denband.serving.sharing import following, forwarding, seeding
 from denband.serving.state import log
-from denband.serving.state.keys import keys_named, placement_id, pool_keys
+from denband.serving.state.keys import REGISTRY, keys_named, placement_id, pool_keys
 from denband.serving.state.log import Outcomes
 from denband.store import operations as op
 from loadtest.chaos.audit import equals_undisturbed, pool_equals_undisturbed
@@ -267,5 +267,28 @@ async def test_a_restore_erases_a_pool_that_the_backup_lacks(store):
     await Sharer(store).like("us", "scarf")
     await back_up(store, file := BytesIO())
     await sharing(store)
+    await restore(store, file, replace=True)
+    assert not await stored(store, POOL)
+
+
+async def test_a_pool_is_not_seeded_over_while_it_is_being_restored(store):
+    worker = await sharing(store)
+    await back_up(store, file := BytesIO())
+
+    async def serve():
+        await worker.pools.current(ID)
+        await worker.seeder.round()
+
+    await restore(once_before(store, op.ADD, POOL.log, serve), file, replace=True)
+    await worker.like("fr", "hat", 10, ["hat"])
+    await worker.share()
+    assert await Sharer(store).prefers("hat", "uk", ["boots", "hat"])
+
+
+async def test_a_restore_over_damaged_settings_leaves_no_pool_of_the_placements_it_replaces(store):
+    await Sharer(store).sync()
+    await back_up(store, file := BytesIO())
+    await sharing(store)
+    await store.run([op.put(REGISTRY, b"damage")])
     await restore(store, file, replace=True)
     assert not await stored(store, POOL)

@@ -24,8 +24,8 @@ from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
 
 OWN_IDS_AT_ONCE = 500
-# While a group has this, workers neither record for it nor create it.
-_ARRIVING = Header(b"", None, damage="it is being restored")
+# While a group's header says this, workers neither record for it nor create it.
+_ARRIVING = "it is being restored"
 
 
 async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
@@ -40,11 +40,14 @@ async def restore(store: Store, file: BinaryIO, *, replace: bool) -> Contents:
         # From here on every worker signs with the restored salt, and creates groups under the restored settings.
         await asyncio.sleep(PROPAGATION_SECONDS)
         await own_ids.erase_all(store)
+        # Settings that are damaged name no placement, but the groups do.
+        placements = {*present, *end.registry.placements}
         async for chunk in summaries.groups(store):
+            placements.update(keys.placement for keys in chunk)
             await asyncio.gather(*(store.run(groups.erase(keys)) for keys in chunk))
         restored = await _restore_groups(store, end.registry, archive.read(file))
         # Such a pool knows the groups that were replaced, or was seeded before all had arrived.
-        for keys in map(pool_keys, {*present, *end.registry.placements}):
+        for keys in map(pool_keys, placements):
             if keys.id not in restored:
                 await store.run(pools.erase(keys))
         await _restore_own_ids(store, archive.read(file))
@@ -121,7 +124,9 @@ async def _restore_groups(store: Store, registry: Registry, records: Iterator[ar
 async def _restore_group(
     store: Store, keys: GroupKeys, registry: Registry, records: Iterator[archive.AnyRecord]
 ) -> None:
-    await store.run([*groups.erase(keys), HEADER.put(keys, _ARRIVING)])
+    # Workers seed a pool anew if it seems to have been closed for long.
+    created = waiting.first_key_at(time.time()) if keys.is_pool else b""
+    await store.run([*groups.erase(keys), HEADER.put(keys, Header(created, None, damage=_ARRIVING))])
     for record in records:
         match record:
             case archive.GroupMembers(key, members) if members:
