@@ -1,6 +1,7 @@
 """A pool's life in the store. Workers take each step when a test tells them to."""
 
 import asyncio
+import tracemalloc
 from contextlib import suppress
 from io import BytesIO
 from random import Random
@@ -8,15 +9,18 @@ from random import Random
 import pytest
 
 from denband.errors import UnavailableError, UnreadableStateError
+from denband.features.item import Item
 from denband.models.sharing.blend import POOL_EXPERT
 from denband.models.sharing.trust import THIN
 from denband.serving.backup.backing_up import back_up
 from denband.serving.backup.restoring import restore
 from denband.serving.requests import History, PastDecision
-from denband.serving.sharing import following, forwarding, seeding
-from denband.serving.state import log
+from denband.serving.sharing import following, forwarding, sampling, seeding
+from denband.serving.state import log, pieces
 from denband.serving.state.keys import REGISTRY, keys_named, placement_id, pool_keys
-from denband.serving.state.log import Outcomes
+from denband.serving.state.log import Outcomes, Settled
+from denband.serving.state.waiting import Decision
+from denband.store import codec
 from denband.store import operations as op
 from loadtest.chaos.audit import equals_undisturbed, pool_equals_undisturbed
 from tests.support.inprocess import PLACEMENT, Intercepted, Worker, once_before
@@ -292,3 +296,27 @@ async def test_a_restore_over_damaged_settings_leaves_no_pool_of_the_placements_
     await store.run([op.put(REGISTRY, b"damage")])
     await restore(store, file, replace=True)
     assert not await stored(store, POOL)
+
+
+async def test_outcomes_that_wait_for_a_pool_keep_no_more_memory_than_is_allowed(store, monkeypatch):
+    monkeypatch.setattr(forwarding, "MOST_PENDING_BYTES", 2**16)
+    worker = await sharing(store)
+    header = await worker.forwarder.address(keys := keys_named(PLACEMENT, "us"))
+    tracemalloc.start()
+    try:
+        for number in range(1_000):
+            others = [(f"{number}-{other}", None) for other in range(50)]
+            decision = Decision([f"{number}"], [None], None, [1.0], "live", others=others)
+            worker.forwarder.add(header, keys, "us", number, [Settled(number.to_bytes(12), decision, [1.0])])
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * forwarding.MOST_PENDING_BYTES
+
+
+def test_a_large_slate_is_charged_about_what_it_costs_before_its_pieces_are_read():
+    context = Item.of({f"feature{number}": f"value{number:020}" for number in range(1_000)}, "context").stored
+    decision = Decision([f"{slot}" for slot in range(50)], [None] * 50, context, [1.0] * 50, "live")
+    stub = pieces.stub_of(decision, codec.encode(decision))
+    whole_cost, stub_cost = (sampling.cost_of(Settled(b"", each, [0.0] * 50)) for each in (decision, stub))
+    assert whole_cost / 5 < stub_cost < whole_cost * 5

@@ -32,6 +32,7 @@ SMALL_POOL_BYTES = 2**19
 MOST_TRIES = 5
 # In microseconds.
 _CHOOSING_COST = 8
+_OUTCOME_BYTES = 500
 
 
 @dataclass(slots=True)
@@ -67,12 +68,13 @@ class Forwarder:
         if outbox is None or not _is_same(outbox.header, pool):
             outbox = self._outboxes[keys.placement] = _Outbox(pool, SAVED_SECONDS * self._income())
         for settled in filter(sampling.is_shared, logged):
-            named = Settled(settled.key, settled.decision, settled.rewards, group)
-            outbox.ranked.append((decisions * self._rng.random(), named))
-            outbox.nbytes += sampling.size_of(settled)
+            pending = sampling.for_pool(settled, group)
+            pending.decision.piece_bytes = settled.decision.piece_bytes
+            outbox.ranked.append((decisions * self._rng.random(), pending))
+            outbox.nbytes += _size_in_memory(pending)
         while outbox.nbytes > MOST_PENDING_BYTES:
             outbox.ranked = sorted(outbox.ranked, key=itemgetter(0))[: len(outbox.ranked) // 2]
-            outbox.nbytes = sum(sampling.size_of(settled) for _, settled in outbox.ranked)
+            outbox.nbytes = sum(_size_in_memory(settled) for _, settled in outbox.ranked)
 
     async def round(self) -> None:
         now = time.monotonic()
@@ -126,17 +128,20 @@ class Forwarder:
                 return
 
     async def _completed(self, keys: GroupKeys, settled: Settled) -> Settled | None:
-        if size := settled.decision.piece_bytes:
-            source = keys_named(self._placements.get(keys.placement).name, settled.group)
-            decision = await pieces.read(self._store, source, settled.key, size)
-            if decision is None:
-                return None
-            settled.decision = decision
-        return sampling.for_pool(settled, settled.group)
+        """With the whole decision in place of a stub. None if its pieces have gone."""
+        if not settled.decision.piece_bytes:
+            return settled
+        source = keys_named(self._placements.get(keys.placement).name, settled.group)
+        decision = await pieces.read(self._store, source, settled.key, settled.decision.piece_bytes)
+        return sampling.for_pool(Settled(settled.key, decision, settled.rewards), settled.group) if decision else None
 
 
 def is_small(copy: ServingCopy) -> bool:
     return copy.scorer is None or copy.scorer.nbytes <= SMALL_POOL_BYTES
+
+
+def _size_in_memory(settled: Settled) -> int:
+    return _OUTCOME_BYTES + sampling.size_of(settled)
 
 
 def _next_round(copy: ServingCopy | None) -> float:

@@ -11,7 +11,7 @@ from denband.serving.train.learning import observations_of
 
 # In microseconds of learning, as `cost_of` estimates them. A new pool starts with this much.
 SEED_COST = 1_000_000.0
-# A decision whose shown arms and context take more is left out.
+# A decision that takes more, as it is stored, is left out.
 LARGEST_BYTES = 2**18
 
 _SLOT_BYTES = 50
@@ -39,7 +39,10 @@ def size_of(settled: Settled) -> int:
 def cost_of(settled: Settled) -> float:
     """About how many microseconds a pool takes to learn it. Of a stub, only the size is known."""
     reading = size_of(settled) * JSON_BYTE_COST
-    return reading if settled.decision.piece_bytes else reading + sum(each.cost for each in observations_of(settled))
+    if settled.decision.piece_bytes:
+        # Most of it may be the context, which is learned again with each reward.
+        return reading * (len(settled.rewards) - settled.rewards.count(None))
+    return reading + sum(each.cost for each in observations_of(settled))
 
 
 def within(budget: float, ranked: Iterable[tuple[float, Settled]]) -> tuple[list[Settled], float]:
