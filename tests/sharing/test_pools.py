@@ -320,3 +320,16 @@ def test_a_large_slate_is_charged_about_what_it_costs_before_its_pieces_are_read
     stub = pieces.stub_of(decision, codec.encode(decision))
     whole_cost, stub_cost = (sampling.cost_of(Settled(b"", each, [0.0] * 50)) for each in (decision, stub))
     assert whole_cost / 5 < stub_cost < whole_cost * 5
+
+
+async def test_rewards_that_are_waited_for_queue_no_work_behind_a_slow_pool(store, monkeypatch):
+    monkeypatch.setattr("denband.serving.rewards.confirming.POOL_SECONDS", 0)
+    worker = await sharing(store)
+    async with worker.ensembles.lock(POOL):
+        for _ in range(10):
+            decision = await worker.recommend(["boots"], group="fr")
+            await worker.confirmer.learned([await worker.rewarder.attach(decision.decision_id, None, 1.0)])
+        teaching = list(worker.confirmer._teaching)
+    await asyncio.gather(*teaching)
+    assert len(teaching) == 2
+    assert (await worker.ensembles.current(POOL)).summary.learned == 70

@@ -30,7 +30,9 @@ class Confirmer:
     ) -> None:
         self._store, self._placements, self._learner = store, placements, learner
         self._pools, self._forwarder = pools, forwarder
-        self._teaching: set[asyncio.Task[None]] = set()
+        # The placement of each task that teaches a pool, and each placement's task that has yet to begin.
+        self._teaching: dict[asyncio.Task[None], bytes] = {}
+        self._queued: dict[bytes, asyncio.Task[None]] = {}
 
     async def aclose(self) -> None:
         for task in self._teaching:
@@ -54,18 +56,26 @@ class Confirmer:
 
     async def _teach_pools(self, placements: set[bytes]) -> None:
         """The next answer may be a pool's. A large one is too costly to publish for one reward."""
-        tasks = [asyncio.create_task(self._teach_pool(each)) for each in placements if self._is_quick(each)]
-        for task in tasks:
-            self._teaching.add(task)
-            task.add_done_callback(self._teaching.discard)
-        if tasks:
+        if tasks := [self._next_teaching(each) for each in placements if self._is_quick(each)]:
             await asyncio.wait(tasks, timeout=POOL_SECONDS)
+
+    def _next_teaching(self, placement: bytes) -> asyncio.Task[None]:
+        """Callers share it, since it may outlast them, and tasks would otherwise pile up behind a slow pool."""
+        if placement not in self._queued:
+            earlier = [task for task, taught in self._teaching.items() if taught == placement]
+            task = self._queued[placement] = asyncio.create_task(self._teach_pool(placement, earlier))
+            self._teaching[task] = placement
+            task.add_done_callback(self._teaching.pop)
+        return self._queued[placement]
 
     def _is_quick(self, placement: bytes) -> bool:
         copy = self._pools.last_known(placement)
         return copy is not None and not copy.header.damage and is_small(copy) and self._pools.is_reachable(placement)
 
-    async def _teach_pool(self, placement: bytes) -> None:
+    async def _teach_pool(self, placement: bytes, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        del self._queued[placement]
         with suppress(UnavailableError, UnreadableStateError):
             await self._forwarder.deliver(placement)
             await self._learner.visit(pool_keys(placement))
