@@ -333,3 +333,16 @@ async def test_rewards_that_are_waited_for_queue_no_work_behind_a_slow_pool(stor
     await asyncio.gather(*teaching)
     assert len(teaching) == 2
     assert (await worker.ensembles.current(POOL)).summary.learned == 70
+
+
+async def test_a_thin_groups_page_without_a_pool_does_not_wait_long_for_its_learner(store, monkeypatch):
+    monkeypatch.setattr("denband.serving.decide.blending.PATIENCE_SECONDS", 0.01)
+    worker, keys = await sharing(store), keys_named(PLACEMENT, "fr")
+    await worker.like("fr", "scarf")
+    await worker.manager.configure(PLACEMENT, {"sharing": False})
+    async with worker.ensembles.lock(keys), asyncio.timeout(5):
+        assert (await worker.recommend(ARMS, group="fr")).recorded
+    # The scorer is made as soon as the lock is free, and so before this has its turn.
+    await worker.ensembles.current(keys)
+    assert worker.groups.copies[keys.id].scorer
+    assert await worker.prefers("scarf", "fr")

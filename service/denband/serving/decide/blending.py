@@ -14,10 +14,15 @@ from denband.serving.state.keys import GroupKeys
 from denband.serving.train.ensembles import Ensembles
 from denband.store.interface import Store
 
+# When a pool goes, all its thin groups need scorers at once. Beyond these bounds a page is ranked as for a new group.
+MOST_MADE_AT_ONCE = 32
+PATIENCE_SECONDS = 0.5
+
 
 class Blender:
     def __init__(self, store: Store, groups: Groups, pools: Pools, ensembles: Ensembles) -> None:
         self._store, self._groups, self._pools, self._ensembles = store, groups, pools, ensembles
+        self._making: dict[bytes, asyncio.Task[None]] = {}
 
     async def blend(self, keys: GroupKeys, group: str, copy: ServingCopy | None, *, try_store: bool) -> Blend:
         """`copy` is None for a group that cannot be opened, which is ranked for as a new one."""
@@ -27,16 +32,23 @@ class Blender:
         # While the group is out of reach too, the pool that was last known is the best there is.
         pool = None if try_store and self._pools.is_lost(keys.placement) else self._pools.scorer(keys.placement)
         if pool is None and copy and copy.is_withheld and try_store:
-            with suppress(NotFoundError, UnavailableError, UnreadableStateError):
-                making = asyncio.create_task(self._make_own_scorer(keys, copy))
-                await while_store_answers(self._store, [HEADER.get(keys)], making)
+            await self._wait_for_own_scorer(keys, copy)
         own = (copy and copy.scorer) or self._groups.blank
         return Blend(group, own) if pool is None else Blend(group, own, pool, weight)
 
+    async def _wait_for_own_scorer(self, keys: GroupKeys, copy: ServingCopy) -> None:
+        if keys.id not in self._making and len(self._making) < MOST_MADE_AT_ONCE:
+            self._making[keys.id] = asyncio.create_task(self._make_own_scorer(keys, copy))
+            self._making[keys.id].add_done_callback(lambda _: self._making.pop(keys.id))
+        if making := self._making.get(keys.id):
+            with suppress(NotFoundError, UnavailableError, UnreadableStateError, TimeoutError):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await while_store_answers(self._store, [HEADER.get(keys)], making)
+
     async def _make_own_scorer(self, keys: GroupKeys, copy: ServingCopy) -> None:
         """A thin group publishes none while there is a pool. Its log is short, so one is soon made."""
-        version = copy.version
         async with self._ensembles.reading(keys) as ensemble:
             if copy.is_withheld:
+                version = copy.version
                 model = await pacing.run(ensemble.backlog_cost, ensemble.own_model)
                 self._groups.fill_in(keys, copy, version, model.scorer())
