@@ -346,3 +346,18 @@ async def test_a_thin_groups_page_without_a_pool_does_not_wait_long_for_its_lear
     await worker.ensembles.current(keys)
     assert worker.groups.copies[keys.id].scorer
     assert await worker.prefers("scarf", "fr")
+
+
+async def test_a_pool_that_is_seeded_just_as_sharing_ends_does_not_stay(store):
+    worker = Sharer(store)
+    await worker.like("us", "cap")
+    await worker.like("uk", "cap")
+
+    async def end_sharing():
+        await worker.manager.configure(PLACEMENT, {"sharing": False})
+
+    seeder = Sharer(once_before(store, op.REQUIRE_VALUE, POOL.header, end_sharing))
+    await seeder.sync()
+    await seeder.share()
+    await seeder.seeder.round()
+    assert not await stored(store, POOL)

@@ -10,7 +10,7 @@ from denband.features.memo import Memo
 from denband.features.offer import Offer
 from denband.features.stored import StoredFeatures, stored_object, to_json_values
 
-# No caller has a use for this name, and one that sends it anyway is overruled.
+# No caller has a use for this name. One that sends it anyway skews only its own page, since learning overwrites it.
 FEATURE = "\0group"
 
 _OPENING_BYTES = len(BARE.terms)

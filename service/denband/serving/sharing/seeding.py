@@ -101,11 +101,13 @@ class Seeder:
             if time.time() < closed_until:
                 self._due[keys.placement] = min(closed_until, time.time() + RETRY_SECONDS)
                 return
-        placement = self._placements.get(keys.placement)
-        if header and not header.damage and await self._runs_policy_of(keys, placement):
+        placement, shares = self._placements.get(keys.placement), self._placements.shares(keys.placement)
+        if shares and header and not header.damage and await self._runs_policy_of(keys, placement):
             return
-        if self._placements.shares(keys.placement) and await summaries.has_several(self._store, keys.placement):
+        if shares and await summaries.has_several(self._store, keys.placement):
             await self._seed(keys, stored, placement)
+            # Sharing may have ended, or the placement been deleted, just before the pool began.
+            self.ask(keys.placement)
             return
         self._quiet_until[keys.placement] = time.time() + ALONE_SECONDS
         if stored is not None:
