@@ -1,5 +1,6 @@
 """Which model runs each policy. Nothing outside `models` names an implementation."""
 
+from denband.models.combined.fading import FadingScorer
 from denband.models.combined.model import CombinedModel
 from denband.models.combined.scorer import CombinedScorer
 from denband.models.combined.upgrades import take_over, upgraded_model, upgraded_scorer
@@ -26,7 +27,7 @@ def model_from_state(state: State) -> Model:
 
 
 def scorer_from_state(state: State) -> Scorer:
-    return CombinedScorer.from_state(upgraded_scorer(state))
+    return FadingScorer.from_state(state) if "former" in state else CombinedScorer.from_state(upgraded_scorer(state))
 
 
 def inherit(model: Model, scorer: State, experts: list[Expert]) -> None:

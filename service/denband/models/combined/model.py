@@ -13,6 +13,7 @@ import numpy as np
 
 from denband.features.offer import Offer
 from denband.features.vectors import stacked
+from denband.models.combined.fading import Fade, FadingScorer
 from denband.models.combined.scorer import CombinedScorer, identifying_rows
 from denband.models.crosses.shown import Shown, ShownContext
 from denband.models.dense.learner import DenseLearner
@@ -38,6 +39,7 @@ class CombinedModel:
         self.dense, self.sparse = dense, sparse
         self.name = dense.policy.name
         self.learned = self.changes = 0
+        self.fade: Fade | None = None
         self._change_points: list[Change] = []
         self._policy_ranks_all = self.name != DEFAULT_POLICY
 
@@ -47,7 +49,7 @@ class CombinedModel:
 
     @property
     def nbytes(self) -> int:
-        sparse = self.sparse.nbytes if self.sparse else 0
+        sparse = (self.sparse.nbytes if self.sparse else 0) + (self.fade.former.nbytes if self.fade else 0)
         return _OVERHEAD_BYTES + self.dense.nbytes + sparse + _CHANGE_BYTES * len(self._change_points)
 
     def experts(self) -> list[Expert]:
@@ -63,6 +65,8 @@ class CombinedModel:
         if not observations:
             return np.empty(0)
         rows = self._whole_batch(observations)
+        if self.fade and self.learned + len(observations) >= self.fade.end:
+            self.fade = None
         if rows is None:
             return self._learn_one_by_one(observations)
         predictions = self.dense.policy.learn(rows, np.array([each.reward for each in observations], np.float64))
@@ -70,14 +74,15 @@ class CombinedModel:
         self._announce(self.dense.new_changes(), self.dense.policy.learned)
         return predictions
 
-    def view(self) -> CombinedScorer:
-        return self._scorer(self.dense.policy, self.sparse.view() if self.sparse else None)
+    def view(self) -> CombinedScorer | FadingScorer:
+        return self._with_former(self._own_view())
 
-    def scorer(self) -> CombinedScorer:
-        return self._scorer(self.dense.policy.ranker(), self.sparse.view().copy() if self.sparse else None)
+    def scorer(self) -> CombinedScorer | FadingScorer:
+        sparse = self.sparse.view().copy() if self.sparse else None
+        return self._with_former(self._scorer(self.dense.policy.ranker(), sparse))
 
     def explain(self, offer: Offer, indices: Sequence[int]) -> list[Explanation]:
-        view, context = self.view(), ShownContext(offer.stored_context)
+        view, context = self._own_view(), ShownContext(offer.stored_context)
         shown = [Shown(offer.ids[index], offer.stored_features(index), context) for index in indices]
         in_rows = view.in_rows(offer)[list(indices)] & (view.ranker is not None)
         rows, offsets, _ = view.encode(offer) if in_rows.any() else (np.empty(0), 0.0, 0.0)
@@ -91,6 +96,7 @@ class CombinedModel:
         return {
             "dense": self.dense.state(),
             "sparse": self.sparse and self.sparse.state(),
+            "fade": self.fade and self.fade.state(),
             "learned": self.learned,
             "changes": self.changes,
             "change_points": msgspec.msgpack.encode(self._change_points),
@@ -101,8 +107,15 @@ class CombinedModel:
         sparse = state["sparse"] and SparseLearner.from_state(state["sparse"])
         model = cls(DenseLearner.from_state(state["dense"]), sparse)
         model.learned, model.changes = state["learned"], state["changes"]
+        model.fade = state["fade"] and Fade.from_state(state["fade"])
         model._change_points = _read_changes(state["change_points"])
         return model
+
+    def _own_view(self) -> CombinedScorer:
+        return self._scorer(self.dense.policy, self.sparse.view() if self.sparse else None)
+
+    def _with_former(self, scorer: CombinedScorer) -> CombinedScorer | FadingScorer:
+        return self.fade.blended(scorer, self.learned) if self.fade else scorer
 
     def _scorer(self, ranker: Ranker, sparse: SparseScorer | None) -> CombinedScorer:
         dense, policy = self.dense, self.dense.policy

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from denband.models.combined.fading import Fade
 from denband.models.combined.model import CombinedModel
+from denband.models.combined.scorer import CombinedScorer
 from denband.models.crosses.scales import SCALE
 from denband.models.crosses.table import Record, Records, padded, table_of
 from denband.models.dense.learner import DenseLearner
-from denband.models.sparse import forgetting
+from denband.models.sparse import forgetting, tuning
 from denband.models.sparse.auditing.auditor import serve_all
 from denband.models.sparse.auditing.experts import Succession, Tenure
 from denband.models.sparse.layout import BELIEF, FIELD, LEVEL, NONE, Beliefs
@@ -50,6 +52,8 @@ _MOST_PRECISION = 50.0
 _LARGEST_WEIGHT = 8.0
 # Rewards whose mean is twice this many standard deviations from zero lie within this many of their mean.
 _REACH = 5.0
+# In rewards.
+_SHORTEST_FADE, _LONGEST_FADE = 200, 20_000
 
 
 def upgraded_scorer(state: State) -> State:
@@ -63,6 +67,9 @@ def upgraded_scorer(state: State) -> State:
     # It does not say which entries are what, so each is taken as all three.
     beliefs = _straight_beliefs(entries, entries, entries, 0.0, variance)
     beliefs.totals["link"]["signal"] *= state["tail"]["prior"]
+    # With no horizon, the bonus would be this small part of what it was.
+    beliefs.crosses.records["variance"] /= tuning.LEAST_WIDTH
+    beliefs.fields.records["prior"] /= tuning.LEAST_WIDTH
     return upgraded | {"sparse": SparseScorer(beliefs).state()}
 
 
@@ -71,7 +78,13 @@ def upgraded_model(state: State) -> State:
         return state
     dense = DenseLearner.from_state(state)
     policy = dense.policy
-    upgraded = {"learned": policy.learned, "changes": policy.changes, "change_points": state["changes"], "sparse": None}
+    upgraded = {
+        "learned": policy.learned,
+        "changes": policy.changes,
+        "change_points": state["changes"],
+        "sparse": None,
+        "fade": None,
+    }
     if state["tail"] and state["tail"]["rewards"]["count"]:
         sparse = _sparse_learner(state["tail"], policy)
         if policy.name == DEFAULT_POLICY and _is_wild(sparse):
@@ -87,13 +100,16 @@ def upgraded_model(state: State) -> State:
 
 
 def take_over(model: CombinedModel, scorer: State, experts: list[Expert]) -> None:
-    """Make the sparse learner rank as a serving copy does that has learned the same rewards.
+    """Succeed a serving copy that has learned the same rewards. It fades out, the slower the more the model lacks.
 
     A policy needs no such help, as it has learned them much as version 1 did.
     """
-    if not (model.sparse and model.name == DEFAULT_POLICY and "tail" in scorer and "ranker" in scorer):
+    if not (model.name == DEFAULT_POLICY and "tail" in scorer and "ranker" in scorer):
         return
-    learner = model.sparse
+    model.sparse = model.sparse or SparseLearner.blank()
+    learner, lacking = model.sparse, sum(expert.learned for expert in experts) - model.learned
+    end = model.learned + min(max(lacking, _SHORTEST_FADE), _LONGEST_FADE)
+    model.fade = Fade(CombinedScorer.from_state(upgraded_scorer(scorer)), model.learned, end)
     beliefs, ensemble, link = learner.beliefs, learner.ensemble, learner.beliefs.totals["link"][0]
     learner.succession, beliefs.totals["recallable"] = _succession(experts, learner.learned), 0
     forgetting.clear_auditor(beliefs, ensemble)
