@@ -185,7 +185,7 @@ class SparseLearner:
         self.vacated = [column for column in self.beliefs.crosses.used["column"].tolist() if column != NONE]
         (self.beliefs, self.ensemble), self.names, self.newly_watched = blank_arrays(), [], []
         self._calendar = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP))
-        self.succession = msgspec.structs.replace(self.succession, suspicion=None, shifted=None, has_fallen=False)
+        self.succession = Succession(self.succession.serving, self.succession.serving_since, self.succession.retired)
         # What set the old range counts as an outlier, so that another like it is believed.
         self.beliefs.totals["link"]["extent"]["slack"] = WIDENING
 

@@ -107,7 +107,7 @@ def admit(factors: Records, partners: Records, crosses: Records, beliefs: Belief
         factor, partner = factors[cross.factor], partners[cross.partner]
         if cross.entry == NONE:
             cross.field = _field_of(factor, partner, beliefs)
-            # A user is let in with their crosses with common arms, which would take far longer to be seen returning.
+            # A user's crosses with common arms are let in with the user, as they would take far longer to return.
             is_common = own_effect > LEVEL and ensemble.weights[own_effect].returns >= FREELY_ADMITTED
             is_known = partner.role != CONSTANT and find(beliefs.crosses, mix(CONSTANT_KEY, partner.key)) != NONE
             is_vouched = is_common and is_known
