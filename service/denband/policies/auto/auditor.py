@@ -6,7 +6,7 @@ expert's estimates the expert's error for any arm.
 """
 
 from denband.compiled import inlined, kernel
-from denband.policies.auto.hypotheses import copy_hypothesis, most_probable, normalise, total_weight
+from denband.policies.auto.hypotheses import copy_hypothesis, free_slot, most_probable, normalise, total_weight
 from denband.policies.auto.layout import (
     CHANGE_SLOTS,
     CHECKPOINT,
@@ -117,7 +117,7 @@ def propose_change(ensemble: Ensemble, scratch: Scratch, parent: int, kind: int,
         scratch.kept[i] = share_kept(kind, i, scratch.row[i])
 
     start, stop = slots_of(totals, kind)
-    slot = free_slot(ensemble, start, stop)
+    slot = free_slot(ensemble.hypotheses, start, stop, totals.learned)
     mix_with_prior(ensemble, scratch.kept, widening, parent, slot)
     before, after = ensemble.hypotheses[parent], ensemble.hypotheses[slot]
     after.weight = chance / widening
@@ -169,28 +169,3 @@ def mix_with_prior(ensemble: Ensemble, kept: Floats, widening: float, parent: in
         prior = 2 * totals.signal if i == LEVEL else ensemble.columns[i].prior
         covariances[cell(i, i), slot] += (1 - kept[i] ** 2) * widening * prior
     means[LEVEL, slot] += (1 - kept[LEVEL]) * totals.usual_level
-
-
-@kernel
-def free_slot(ensemble: Ensemble, start: int, stop: int) -> int:
-    """Free one of these slots by merging two hypotheses that are improbable and alike in age. The likelier one stays.
-
-    Dropping the least probable would always drop the youngest, before any evidence for it could come.
-    """
-    hypotheses, now = ensemble.hypotheses, ensemble.totals[0].learned
-    least_loss = 1e300
-    stays = leaves = start
-    for h in range(start, stop):
-        if not hypotheses[h].weight:
-            return h
-        for other in range(start, h):
-            first, second = hypotheses[h], hypotheses[other]
-            age_gap = (first.born_at - second.born_at) / (2 * now - first.born_at - second.born_at)
-            loss = age_gap**4 * min(first.weight, second.weight)
-            if loss < least_loss:
-                least_loss = loss
-                stays, leaves = h, other
-    if hypotheses[stays].weight < hypotheses[leaves].weight:
-        stays, leaves = leaves, stays
-    hypotheses[stays].weight += hypotheses[leaves].weight
-    return leaves

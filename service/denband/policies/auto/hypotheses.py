@@ -1,7 +1,7 @@
 """The posterior over hypotheses: its weights, and copies from one slot to another."""
 
 from denband.compiled import kernel
-from denband.policies.auto.layout import KINDS, Ensemble
+from denband.policies.auto.layout import KINDS, Ensemble, Record
 
 # Weights stop here, since 0 marks an empty slot.
 NEGLIGIBLE = 1e-100
@@ -42,3 +42,27 @@ def most_probable(ensemble: Ensemble, start: int, stop: int) -> int:
         if ensemble.hypotheses[h].weight > ensemble.hypotheses[best].weight:
             best = h
     return best
+
+
+@kernel
+def free_slot(hypotheses: Record, start: int, stop: int, now: int) -> int:
+    """Free one of these slots by merging two hypotheses that are improbable and alike in age. The likelier one stays.
+
+    Dropping the least probable would always drop the youngest, before any evidence for it could come.
+    """
+    least_loss = 1e300
+    stays = leaves = start
+    for h in range(start, stop):
+        if not hypotheses[h].weight:
+            return h
+        for other in range(start, h):
+            first, second = hypotheses[h], hypotheses[other]
+            age_gap = (first.born_at - second.born_at) / (2 * now - first.born_at - second.born_at)
+            loss = age_gap**4 * min(first.weight, second.weight)
+            if loss < least_loss:
+                least_loss = loss
+                stays, leaves = h, other
+    if hypotheses[stays].weight < hypotheses[leaves].weight:
+        stays, leaves = leaves, stays
+    hypotheses[stays].weight += hypotheses[leaves].weight
+    return leaves

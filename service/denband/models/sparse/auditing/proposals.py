@@ -29,6 +29,7 @@ from denband.models.sparse.layout import (
     Ensemble,
 )
 from denband.models.sparse.priors import own_variance
+from denband.policies.auto.hypotheses import free_slot
 
 # In time.
 AUDIT_EVERY = 1.0
@@ -59,7 +60,7 @@ def audit(factors: Records, partners: Records, crosses: Records, beliefs: Belief
         if scope == RECURRENCE:
             _propose_recurrences(hazard, level, beliefs, ensemble)
             continue
-        hypothesis = hypotheses[_free_slot(hypotheses, 1 + scope * AGES, totals.learned)]
+        hypothesis = hypotheses[free_slot(hypotheses, 1 + scope * AGES, 1 + (scope + 1) * AGES, totals.learned)]
         _give_birth(hypothesis, level, 0.0, beliefs, ensemble)
         # A field's hypothesis gets its weight below, if the field still has a watched weight.
         hypothesis.weight = hazard * tuning.SCOPE_SHARE if scope < FIRST_FIELD_SCOPE else NEGLIGIBLE
@@ -155,24 +156,3 @@ def _unsettle_arm(factors: Records, partners: Records, crosses: Records, beliefs
                 is_own_effect = factors[cross.factor].role == IDENTITY and partners[cross.partner].role == CONSTANT
                 least = tuning.ARM_CHANGE * totals.link.signal * is_own_effect
                 ensemble.watched[row].lanes[h].variance = max(beliefs.fields.records[cross.field].prior, least)
-
-
-@kernel
-def _free_slot(hypotheses: Records, start: int, now: int) -> int:
-    """An empty slot of a scope, or one made by merging two light hypotheses of like age, so that all ages survive."""
-    least_loss = 1e300
-    stays = leaves = start
-    for h in range(start, start + AGES):
-        if not hypotheses[h].weight:
-            return h
-        for other in range(start, h):
-            first, second = hypotheses[h], hypotheses[other]
-            age_gap = (first.born_at - second.born_at) / (2 * now - first.born_at - second.born_at)
-            loss = age_gap**4 * min(first.weight, second.weight)
-            if loss < least_loss:
-                least_loss = loss
-                stays, leaves = h, other
-    if hypotheses[stays].weight < hypotheses[leaves].weight:
-        stays, leaves = leaves, stays
-    hypotheses[stays].weight += hypotheses[leaves].weight
-    return leaves
