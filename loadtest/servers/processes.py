@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -21,12 +22,15 @@ POLL_SECONDS = 0.02
 
 T = TypeVar("T")
 
+# In turn, so that ports which are chosen before any is bound differ.
+_PORTS = cycle(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
+
 
 def free_port() -> int:
     """Below the range that outgoing connections use, so that it is still free when a killed server returns."""
     while True:
         with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)))
+            probe.bind(("127.0.0.1", next(_PORTS)))
             return probe.getsockname()[1]
 
 
