@@ -119,13 +119,8 @@ class CombinedModel:
 
     def _scorer(self, ranker: Ranker, sparse: SparseScorer | None) -> CombinedScorer:
         dense, policy = self.dense, self.dense.policy
-        if not policy.learned:
-            return CombinedScorer(
-                self.name, None, policy.contextual, self._policy_ranks_all, dense.columns, None, sparse
-            )
-        return CombinedScorer(
-            self.name, ranker, policy.contextual, self._policy_ranks_all, dense.columns, dense.bias(), sparse
-        )
+        taught, bias = (ranker, dense.bias()) if policy.learned else (None, None)
+        return CombinedScorer(self.name, taught, policy.contextual, self._policy_ranks_all, dense.columns, bias, sparse)
 
     def _whole_batch(self, observations: Sequence[Observation]) -> Floats | None:
         """The observations as rows, if the policy alone can learn them all."""

@@ -15,8 +15,9 @@ from denband.serving.state.groups import HEADER, Header
 from denband.serving.state.keys import GroupKeys
 from denband.serving.state.published import CHECKPOINT
 from denband.serving.train.ensemble import Ensemble
-from denband.serving.train.handover import read_start, relearn
+from denband.serving.train.handover import read_start
 from denband.serving.train.joining import Position, ReadAhead, read_position
+from denband.serving.train.learning import learn_log
 from denband.store import codec
 from denband.store.interface import Store
 
@@ -101,7 +102,8 @@ class Ensembles:
         if checkpoint:
             ensemble = await pacing.run(len(checkpoint) * pacing.RECORD_BYTE_COST, _restored, checkpoint, learning=True)
             if codec.is_of_version_1(checkpoint) and not ensemble.model.learned:
-                await relearn(self._store, keys, ensemble.model, ensemble.offset)
+                # Its weights could not be converted.
+                await learn_log(self._store, keys, ensemble.model, 0, ensemble.offset)
         elif listed:
             summary = summaries.decode(listed[0])
             ensemble = Ensemble.blank(summary.placement, summary.group)

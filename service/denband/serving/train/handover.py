@@ -9,14 +9,11 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from denband.errors import UnreadableStateError
-from denband.models.model import Model
 from denband.policies.policy import State
-from denband.serving import pacing
-from denband.serving.state import log, published, summaries
+from denband.serving.state import published, summaries
 from denband.serving.state.keys import GROUP_ID_BYTES, GroupKeys
 from denband.serving.state.published import CHANGES, CHECKPOINT, VERSION_BYTES, ChangeRecord
 from denband.serving.state.summaries import Summary
-from denband.serving.train.learning import learning_steps
 from denband.store.codec import is_of_version_1
 from denband.store.interface import Store
 
@@ -45,11 +42,3 @@ async def read_start(store: Store, keys: GroupKeys) -> tuple[bytes | None, list[
             records, scorer = CHANGES.decode(changes) if changes else [], published.decode_scorer(scorers[-1])
             handover = Handover(published.offset_in(scorers[-1]), summary, records, scorer or {})
     return checkpoint, listed, handover
-
-
-async def relearn(store: Store, keys: GroupKeys, model: Model, end: int) -> None:
-    """Teach a model whose weights could not be converted what is kept of the log before its checkpoint."""
-    turn = pacing.Turn()
-    async for record in log.records(store, keys, 0, end):
-        if isinstance(record.entry, log.Outcomes):
-            await turn.learn(learning_steps(model, record.entry))

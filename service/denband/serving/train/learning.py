@@ -9,8 +9,10 @@ from denband.features.cost import Size, learning_cost
 from denband.features.stored import StoredFeatures
 from denband.models.model import Model, Observation
 from denband.policies.policy import Floats
-from denband.serving.pacing import JSON_BYTE_COST, MOST_INLINE_COST
-from denband.serving.state.log import Outcomes, Settled
+from denband.serving.pacing import JSON_BYTE_COST, MOST_INLINE_COST, Turn
+from denband.serving.state.keys import GroupKeys
+from denband.serving.state.log import Outcomes, Settled, records
+from denband.store.interface import Store
 
 # Each step reads its context anew, so a step of costly observations has this many to share that among.
 FEWEST_IN_STEP = 8
@@ -49,6 +51,14 @@ def learning_steps(model: Model, entry: Outcomes) -> Generator[float, None, Floa
     yield correction * total
     last = model.learn(step)
     return np.concatenate([*predictions, last]) if predictions else last
+
+
+async def learn_log(store: Store, keys: GroupKeys, model: Model, start: int, end: int) -> None:
+    """Teach a model the outcomes that are still kept between two offsets."""
+    turn = Turn()
+    async for record in records(store, keys, start, end):
+        if isinstance(record.entry, Outcomes):
+            await turn.learn(learning_steps(model, record.entry))
 
 
 def observations_of(settled: Settled) -> list[Observation]:

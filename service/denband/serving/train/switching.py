@@ -15,14 +15,13 @@ from denband.serving.state import log as group_log
 from denband.serving.state import schedule
 from denband.serving.state.groups import HEADER, PROGRESS
 from denband.serving.state.keys import GroupKeys
-from denband.serving.state.log import Outcomes
 from denband.serving.state.placements import Placement, Placements, Settings
 from denband.serving.state.published import SHELF, Shelved
 from denband.serving.train.ensemble import Ensemble, switch_to
 from denband.serving.train.ensembles import Ensembles
 from denband.serving.train.joining import Position
 from denband.serving.train.learner import Learner
-from denband.serving.train.learning import learning_steps
+from denband.serving.train.learning import learn_log
 from denband.store import codec
 from denband.store.interface import Store
 
@@ -101,10 +100,7 @@ class _Successor:
             )
 
     async def learn_to(self, end: int) -> None:
-        turn = pacing.Turn()
-        async for record in group_log.records(self._store, self._keys, self._offset, end):
-            if isinstance(record.entry, Outcomes):
-                await turn.learn(learning_steps(self._model, record.entry))
+        await learn_log(self._store, self._keys, self._model, self._offset, end)
         self._offset = max(self._offset, end)
 
     async def replacing(self, old: Ensemble) -> tuple[Model, list[Shelved]]:
