@@ -5,6 +5,7 @@ import sys
 import pytest
 from llvmlite.binding import get_host_cpu_features
 
+from denband.machine_code import MOST_BYTES
 from denband.processors import PORTABLE_PROCESSOR, runs_portable_code
 
 MODULES = {
@@ -61,6 +62,21 @@ def test_cached_code_is_used_until_something_that_it_builds_in_is_edited(package
     assert run(package) == (31, False)
     edit(package / "helpers.py", "* value", "+ value")
     assert run(package) == (14, False)
+
+
+def test_a_full_cache_loses_the_code_that_was_used_longest_ago(package):
+    assert run(package) == (21, False)
+    (used,) = package.parent.glob("cache/denband/*")
+    old, newer, foreign = (used.with_name(name) for name in (f"old-{0:08}-{0:024}", f"new-{0:08}-{0:024}", "notes"))
+    for seconds, file in enumerate([foreign, used, old, newer]):
+        if file != used:
+            file.touch()
+            os.truncate(file, MOST_BYTES // 2)
+        os.utime(file, (seconds, seconds))
+    assert run(package) == (21, True)
+    edit(package / "constants.py", "2", "3")
+    assert run(package) == (31, False)
+    assert [file.exists() for file in (used, newer, foreign, old)] == [True, True, True, False]
 
 
 @pytest.mark.skipif(not runs_portable_code(get_host_cpu_features().flatten()), reason="this processor is too old")

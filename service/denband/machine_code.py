@@ -10,6 +10,7 @@ index that processes which compile at once can garble. This one has a file for e
 import logging
 import os
 import pickle
+import re
 import stat
 import sys
 import tempfile
@@ -31,6 +32,10 @@ from denband.processors import PORTABLE_PROCESSOR, runs_portable_code
 
 _TOOLS = sys.implementation.cache_tag, numba.__version__
 _DIGEST_BYTES = 32
+# One version of the learner takes about 8 MB, and several installs or kinds of processor may share a folder.
+MOST_BYTES = 64 * 2**20
+# Whole files, and those that a killed process left half written.
+_OWN_FILE = re.compile(r".+-[0-9a-f]{8}-[0-9a-f]{24}|partial-[0-9a-f]{16}")
 
 _may_compile = ContextVar("may_compile", default=True)
 
@@ -55,7 +60,11 @@ class Cache(NullCache):
             targets.append((system, PORTABLE_PROCESSOR, ""))
         for target in targets:
             for folder in _folders():
-                if content := _read(folder / self._file_name(signature, target)):
+                path = folder / self._file_name(signature, target)
+                if content := _read(path):
+                    # Its time says when it was last used, where the folder can be written.
+                    with suppress(OSError):
+                        os.utime(path)
                     return CompileResult._rebuild(context, *pickle.loads(content))
         if not _may_compile.get():
             raise NotCompiledError(self._name)
@@ -65,6 +74,7 @@ class Cache(NullCache):
         # Code that holds addresses is valid only in this process.
         if (folder := writable_folder()) and not result.library.has_dynamic_globals:
             path = folder / self._file_name(signature, result.codegen.magic_tuple())
+            _prune(folder)
             try:
                 _write(path, dumps(result._reduce()))
             except OSError as error:
@@ -140,6 +150,23 @@ def _read(path: Path) -> bytes | None:
 def _trusted_users() -> set[int]:
     """Those who could change what this process runs anyway. Windows gives every file to user 0."""
     return {0} if sys.platform == "win32" else {0, os.geteuid(), Path(__file__).stat().st_uid}
+
+
+def _prune(folder: Path) -> None:
+    """Remove the code that was used longest ago, as far as the folder holds more than `MOST_BYTES`."""
+    files = []
+    for path in folder.glob("*"):
+        # Another process may be pruning too.
+        with suppress(OSError):
+            if _OWN_FILE.fullmatch(path.name):
+                found = path.stat()
+                files.append((found.st_mtime, found.st_size, path))
+    total = 0
+    for _, size, path in sorted(files, reverse=True):
+        total += size
+        if total > MOST_BYTES:
+            with suppress(OSError):
+                path.unlink()
 
 
 def _write(path: Path, content: bytes) -> None:
