@@ -13,6 +13,8 @@ import httpx
 import pytest
 from msgspec import json
 
+from denband.api.routes.health import readiness
+from denband.errors import UnavailableError
 from denband.features.offer import Candidate, Offer
 from denband.machine_code import writable_folder
 from denband.models.model import Observation
@@ -20,8 +22,8 @@ from denband.models.registry import new_model
 from denband.policies.registry import POLICY_NAMES
 from denband.serving import warming
 from denband.serving.warming.exercises import CHOOSING, SCORING
-from loadtest.servers.processes import Replica, eventually
-from tests.support.inprocess import Worker
+from loadtest.servers.processes import Replica, eventually, eventually_async
+from tests.support.inprocess import PLACEMENT, Worker
 from tests.support.shop import TWO, Shop
 
 NAMED = [{"id": "a", "features": {"price": 2, "title": "red boots", "look": [0.1, 0.2]}}, {"id": "b"}]
@@ -93,6 +95,35 @@ async def test_only_work_that_needs_missing_code_waits_for_it(store, monkeypatch
     assert not learning.done()
     pending.clear()
     assert (await learning).learned == 2
+
+
+async def test_a_worker_whose_compiling_fails_says_so_and_loses_nothing(store, monkeypatch, tmp_path):
+    await (healthy := Worker(store)).teach([1, 0])
+    broken = Worker(store)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", "false")
+        patch.setattr(warming, "_runs_from_cache", lambda name: False)
+        patch.setattr(warming, "_pending", {SCORING: Future()})
+        patch.setitem(warming.EXERCISES, SCORING, lambda: 1 / 0)
+        patch.setattr("denband.serving.train.membership.LEASE_SECONDS", 0.6)
+        async with broken.running():
+            page = asyncio.create_task(broken.recommend())
+            await asyncio.to_thread(warming._compile, [SCORING], tmp_path / "lock")
+            assert (await page).recorded
+            attached = await broken.rewarder.attach(page.result().decision_id, None, 1.0)
+            (receipt,) = await broken.confirmer.learned([attached])
+            assert receipt.status == "accepted"
+            assert "could not be compiled (ZeroDivisionError)" in receipt.reason
+            for call in readiness(broken), broken.inspector.group(PLACEMENT, "default", timeline=True):
+                with pytest.raises(UnavailableError, match="could not be compiled"):
+                    await call
+
+            async def has_all_groups():
+                await healthy.membership.renew()
+                return len(healthy.membership.workers) == 1
+
+            await eventually_async(has_all_groups)
+    assert (await healthy.learn()).learned == 3
 
 
 def test_the_code_that_is_compiled_first_ranks_for_any_taught_model():

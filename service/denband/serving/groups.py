@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 from msgspec import structs
 
-from denband.errors import UnreadableStateError
+from denband.errors import UnavailableError, UnreadableStateError
 from denband.models.model import Scorer
 from denband.models.registry import new_model, scorer_from_state
 from denband.policies.registry import DEFAULT_POLICY
@@ -197,10 +197,13 @@ class Groups:
 
 async def _load_scorer(keys: GroupKeys, copy: ServingCopy, member: bytes) -> None:
     version = member[:VERSION_BYTES]
-    if member != version:
-        await until_scorers_run()
     try:
+        if member != version:
+            await until_scorers_run()
         loaded = await pacing.run(len(member) * pacing.RECORD_BYTE_COST, _decoded, member)
+    except UnavailableError:
+        # The group is then ranked as a new one, so that its pages are still recorded.
+        copy.version = max(copy.version, version)
     except UnreadableStateError as error:
         log.error("The serving copy of the group with id %s awaits its next reward: %s", keys.id.hex(), error)
         copy.version = max(copy.version, version)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from random import Random
 
 from denband.errors import DenbandError, UnavailableError
+from denband.serving import warming
 from denband.serving.admin.inspecting import Inspector
 from denband.serving.admin.judging import Judge
 from denband.serving.admin.managing import Manager
@@ -111,7 +112,7 @@ class Service:
         jobs: list[tuple[Job, float]] = [
             (self.sync, SYNC_SECONDS),
             (self.heartbeat.beat, SYNC_SECONDS),
-            (self.membership.renew, LEASE_RENEWAL_SECONDS),
+            (self._renew_lease, LEASE_RENEWAL_SECONDS),
             (self._learn, ROUND_SECONDS),
             (self.forwarder.round, ROUND_SECONDS),
             (self.seeder.round, SEEDING_SECONDS),
@@ -163,7 +164,13 @@ class Service:
             log.warning("%s", RISKS[risk])
         self.store_risks = risks
 
+    async def _renew_lease(self) -> None:
+        """A worker that cannot learn lets its lease run out, so that its groups go to the others."""
+        warming.raise_if_failed()
+        await self.membership.renew()
+
     async def _learn(self) -> bool:
+        warming.raise_if_failed()
         if not (self._cadence.begins(self._publisher.published_bytes) or self._behind):
             return False
         began = time.time()

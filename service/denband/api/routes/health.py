@@ -11,7 +11,7 @@ from denband.api.routes.common import (
 )
 from denband.api.routing import RUNNING, Route
 from denband.errors import UnavailableError
-from denband.serving.warming import is_compiling
+from denband.serving.warming import is_compiling, raise_if_failed
 
 # Probes add parameters of their own, so unknown ones are not refused.
 router = APIRouter(route_class=Route, tags=["health"])
@@ -30,6 +30,7 @@ async def liveness() -> Response:
 @router.get("/readyz", **described(Status))
 async def readiness(service: Serving) -> Response:
     """Ready once the learner is compiled and the settings are read. If the store fails later, it is `degraded`."""
+    raise_if_failed()
     if is_compiling():
         raise UnavailableError("the learner is being compiled; rewards are taken, and learned afterwards")
     if not service.placements.synced:

@@ -16,6 +16,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from threading import Thread
 from typing import IO
 
+from denband.errors import UnavailableError
 from denband.machine_code import NotCompiledError, without_compiling, writable_folder
 from denband.serving.warming.exercises import BATCHES, CHOOSING, EXERCISES, SCORING
 
@@ -45,15 +46,26 @@ def is_compiling() -> bool:
     return bool(_pending)
 
 
+def raise_if_failed(*names: str) -> None:
+    """Raises `UnavailableError` if the code of these exercises, or of any, could not be compiled."""
+    for name, exercise in list(_pending.items()):
+        if exercise.done() and (name in names or not names):
+            # A new one, since an exception's traceback grows whenever it is raised.
+            raise UnavailableError(str(exercise.exception()))
+
+
 async def until_scorers_run() -> None:
     """Whatever loads a scorer awaits this first, or its pages would compile on the event loop."""
-    while SCORING in _pending:  # noqa: ASYNC110 (a thread ends it, and there may be several event loops)
+    # Polling, because a thread ends the wait and there may be several event loops.
+    while SCORING in _pending:
+        raise_if_failed(SCORING)
         await asyncio.sleep(POLL_SECONDS)
 
 
 async def until_compiled() -> None:
     """Whatever learns awaits this first."""
-    while _pending:  # noqa: ASYNC110
+    while _pending:
+        raise_if_failed()
         await asyncio.sleep(POLL_SECONDS)
 
 
@@ -100,9 +112,11 @@ def _compile(names: list[str], lock: Path) -> None:
                 EXERCISES[name]()
                 _pending.pop(name).set_result(None)
         except Exception as error:
-            log.exception("The learner could not be compiled")
-            for name in _pending.keys() & names:
-                _pending[name].set_exception(error)
+            log.exception("The learner could not be compiled. Other workers take over learning, if there are any")
+            cause = f"the learner could not be compiled ({type(error).__name__}); mend what the log names, and restart"
+            for name in names:
+                if name in _pending:
+                    _pending[name].set_exception(UnavailableError(cause))
 
 
 @contextmanager
