@@ -48,6 +48,7 @@ from denband.policies.auto.tuning import (
     TREND_RATIO,
     WALK_RATIO,
 )
+from denband.policies.policy import Floats
 
 # A dead feed leaves this much of the differences between arms, so that they keep their order.
 LEAST_MULTIPLIER = 0.01
@@ -57,33 +58,38 @@ MOST_MOMENTUM = 0.1
 
 
 @kernel
-def predict(ensemble: Ensemble, scratch: Scratch) -> float:
-    """Fill in every hypothesis's gain, mean and variance for the row, and return the ensemble's mean."""
-    means, covariances = ensemble.means, ensemble.covariances
-    row, gains = scratch.row, scratch.gains
-    predicted_mean, predicted_variance = scratch.predicted_mean, scratch.predicted_variance
-    columns, slots = means.shape
+def predict(ensemble: Ensemble, scratch: Scratch) -> None:
+    """Fill in every hypothesis's gain, mean and variance for the row."""
+    # The warm-up has one slot. Knowing that, the compiler drops the loops over slots, which then cost most.
+    if len(ensemble.hypotheses) == 1:
+        predict_slots(ensemble, scratch, 1)
+    else:
+        predict_slots(ensemble, scratch, len(ensemble.hypotheses))
+
+
+@inlined
+def predict_slots(ensemble: Ensemble, scratch: Scratch, slots: int) -> None:
+    row, gains, mean, variance = scratch.row, scratch.gains, scratch.predicted_mean, scratch.predicted_variance
     for h in range(slots):
-        predicted_mean[h] = predicted_variance[h] = 0.0
-    for i in range(columns):
+        mean[h] = variance[h] = 0.0
+    for i in range(len(row)):
         for h in range(slots):
             gains[i, h] = 0.0
-        for j in range(columns):
-            value = row[j]
-            if value:
-                covariance = covariances[cell(i, j)]
+    for j in range(len(row)):
+        value = row[j]
+        if value:
+            for i in range(len(row)):
+                covariance = ensemble.covariances[cell(i, j)]
                 for h in range(slots):
                     gains[i, h] += covariance[h] * value
+    for i in range(len(row)):
         value = row[i]
         if value:
             for h in range(slots):
-                predicted_mean[h] += means[i, h] * value
-                predicted_variance[h] += gains[i, h] * value
-    mean = 0.0
+                mean[h] += ensemble.means[i, h] * value
+                variance[h] += gains[i, h] * value
     for h in range(slots):
-        predicted_variance[h] = max(predicted_variance[h], 0.0)
-        mean += ensemble.hypotheses[h].weight * predicted_mean[h]
-    return mean
+        variance[h] = max(variance[h], 0.0)
 
 
 @kernel
@@ -170,18 +176,24 @@ def drift_rate(drift_model: int) -> float:
 
 
 @kernel
-def correct(ensemble: Ensemble, scratch: Scratch) -> None:
-    """Move every hypothesis along its gain."""
-    means, covariances = ensemble.means, ensemble.covariances
+def correct(ensemble: Ensemble, scratch: Scratch, decay: Floats) -> None:
+    """Move every hypothesis along its gain. Its covariance decays in the same pass, which is the main cost."""
+    if len(ensemble.hypotheses) == 1:
+        correct_slots(ensemble, scratch, decay, 1)
+    else:
+        correct_slots(ensemble, scratch, decay, len(ensemble.hypotheses))
+
+
+@inlined
+def correct_slots(ensemble: Ensemble, scratch: Scratch, decay: Floats, slots: int) -> None:
     gains, shrink = scratch.gains, scratch.shrink
-    columns, slots = means.shape
-    for i in range(columns):
+    for i in range(len(gains)):
         for h in range(slots):
-            means[i, h] += scratch.step[h] * gains[i, h]
+            ensemble.means[i, h] += scratch.step[h] * gains[i, h]
         for j in range(i + 1):
-            covariance = covariances[cell(i, j)]
+            covariance, kept = ensemble.covariances[cell(i, j)], decay[(i != LEVEL) + (j != LEVEL)]
             for h in range(slots):
-                covariance[h] -= shrink[h] * gains[i, h] * gains[j, h]
+                covariance[h] = kept[h] * (covariance[h] - shrink[h] * gains[i, h] * gains[j, h])
 
 
 @inlined
@@ -193,7 +205,7 @@ def set_drift_rates(ensemble: Ensemble, scratch: Scratch) -> None:
         # Only the hypotheses that learn tastes let them drift.
         drift_model = STEADY if h >= CHECKPOINT or RISE <= h <= FALL else ensemble.hypotheses[h].drift_model
         rate = drift_rate(drift_model)
-        scratch.decay[h] = 1 - rate
+        scratch.decay[1, h], scratch.decay[2, h] = 1 - rate, (1 - rate) ** 2
         gain = sqrt(2 * rate * totals.effect_variance / totals.noise * totals.active / columns)
         scratch.momentum[h] = MOMENTUM * min(gain, 1 / totals.active) if drift_model > WALKS else 0.0
         # Whatever has become of tastes, the level swings as it did.
@@ -227,7 +239,7 @@ def swing_level(ensemble: Ensemble, scratch: Scratch) -> None:
         for i in range(1, columns):
             covariance = belief[WITH_COLUMN + i]
             for h in range(slots):
-                covariance[h] *= decay[h] * scratch.decay[h]
+                covariance[h] *= decay[h] * scratch.decay[1, h]
     multipliers, middle = ensemble.level_terms[MULTIPLIER, MEAN], 1 + totals.shifted[MULTIPLIER]
     for h in range(FIRST_SWING, DRIFT_MODELS):
         multipliers[h] = min(max(multipliers[h], LOWEST_SWING * middle - 1), HIGHEST_SWING * middle - 1)
@@ -235,28 +247,16 @@ def swing_level(ensemble: Ensemble, scratch: Scratch) -> None:
 
 @kernel
 def drift(ensemble: Ensemble, scratch: Scratch) -> None:
-    """Let a round pass: coefficients follow their velocity and decay towards the prior, which bounds their variance."""
-    totals = ensemble.totals[0]
-    means, velocities, covariances = ensemble.means, ensemble.velocities, ensemble.covariances
-    decay, momentum = scratch.decay, scratch.momentum
+    """Let a round pass: coefficients follow their velocity and decay towards the prior. The level only walks."""
+    totals, means, velocities = ensemble.totals[0], ensemble.means, ensemble.velocities
     columns, slots = means.shape
-    set_drift_rates(ensemble, scratch)
     swing_level(ensemble, scratch)
-    for h in range(slots):
-        covariances[LEVEL, h] += (1 - decay[h] ** 2) * totals.effect_variance
     for i in range(columns):
+        prior = totals.effect_variance if i == LEVEL else ensemble.columns[i].prior
+        variance, kept = ensemble.covariances[cell(i, i)], scratch.decay[int(i != LEVEL)]
         for h in range(slots):
-            velocities[i, h] += momentum[h] * (scratch.step[h] * scratch.gains[i, h] - DAMPING * velocities[i, h])
-            means[i, h] += velocities[i, h]
-        if i == LEVEL:
-            continue
-        prior = ensemble.columns[i].prior
-        with_level, variance = covariances[cell(i, LEVEL)], covariances[cell(i, i)]
+            moved = scratch.step[h] * scratch.gains[i, h]
+            velocities[i, h] += scratch.momentum[h] * (moved - DAMPING * velocities[i, h])
         for h in range(slots):
-            means[i, h] *= decay[h]
-            with_level[h] *= decay[h]
-            variance[h] = prior + (variance[h] - prior) * decay[h] ** 2
-        for j in range(1, i):
-            covariance = covariances[cell(i, j)]
-            for h in range(slots):
-                covariance[h] *= decay[h] ** 2
+            means[i, h] = kept[h] * (means[i, h] + velocities[i, h])
+            variance[h] += (1 - scratch.decay[2, h]) * prior

@@ -72,6 +72,7 @@ def _record(fields: dict[str, Any]) -> np.dtype[Any]:
 
 
 _COUNT, _REAL = "<i8", "<f8"
+_CACHE_LINE = 64
 
 REWARDS = _record(
     {
@@ -198,7 +199,8 @@ class Scratch(NamedTuple):
     predicted_variance: Floats  # its variance,
     step: Floats  # how far its means move along the gain,
     shrink: Floats  # and how much its covariance falls along it
-    decay: Floats  # (slots,) the share of each coefficient that outlasts a round
+    decay: Floats  # (3, slots) the share of each coefficient that outlasts a round, to the powers 0, 1 and 2
+    no_decay: Floats  # (3, slots) of ones
     momentum: Floats  # (slots,) how fast the velocity learns
     level_decay: Floats  # (slots,) the share of a swing that outlasts a round
 
@@ -213,6 +215,13 @@ def cells(columns: int) -> int:
     return columns * (columns + 1) // 2
 
 
+def _aligned_zeros(rows: int, slots: int) -> Floats:
+    """NumPy aligns to 16 bytes only, and vector loads that straddle cache lines make learning a quarter slower."""
+    spare = np.zeros(rows * slots + _CACHE_LINE // 8)
+    start = -spare.ctypes.data % _CACHE_LINE // 8
+    return spare[start : start + rows * slots].reshape(rows, slots)
+
+
 def allocate(columns: int, slots: int, warm_up_rows: int) -> Ensemble:
     return Ensemble(
         np.zeros(1, TOTALS),
@@ -220,7 +229,7 @@ def allocate(columns: int, slots: int, warm_up_rows: int) -> Ensemble:
         np.zeros(slots, HYPOTHESIS),
         np.zeros((columns, slots)),
         np.zeros((columns, slots)),
-        np.zeros((cells(columns), slots)),
+        _aligned_zeros(cells(columns), slots),
         np.zeros((warm_up_rows, columns + 1)),
         np.zeros((2, WITH_COLUMN + columns, slots)),
         np.zeros((RECENT_ROWS if slots == SLOTS else 0, columns)),
@@ -229,20 +238,24 @@ def allocate(columns: int, slots: int, warm_up_rows: int) -> Ensemble:
 
 @entry
 def allocate_scratch(columns: int, slots: int) -> Scratch:
-    by_column, by_slot = np.empty((2, columns)), np.zeros((10, slots))
+    by_column, by_slot = np.empty((2, columns)), np.zeros((15, slots))
+    for power in range(9, 15):
+        for h in range(slots):
+            by_slot[power, h] = 1.0
     return Scratch(
         row=by_column[0],
         kept=by_column[1],
         gains=np.empty((columns, slots)),
-        level_gains=by_slot[8:],
+        level_gains=by_slot[7:9],
         plain_mean=by_slot[6],
         predicted_mean=by_slot[0],
         predicted_variance=by_slot[1],
         step=by_slot[2],
         shrink=by_slot[3],
-        decay=by_slot[4],
+        decay=by_slot[9:12],
+        no_decay=by_slot[12:],
         momentum=by_slot[5],
-        level_decay=by_slot[7],
+        level_decay=by_slot[4],
     )
 
 

@@ -6,7 +6,15 @@ from denband.compiled import entry, inlined, kernel
 from denband.policies.auto.auditor import audit
 from denband.policies.auto.change_points import needs_review, promote
 from denband.policies.auto.hypotheses import copy_hypothesis, set_level
-from denband.policies.auto.kalman import at_level, correct, correct_level, drift, predict, predict_level
+from denband.policies.auto.kalman import (
+    at_level,
+    correct,
+    correct_level,
+    drift,
+    predict,
+    predict_level,
+    set_drift_rates,
+)
 from denband.policies.auto.layout import (
     ADDEND,
     CHECKPOINT,
@@ -121,7 +129,9 @@ def update(ensemble: Ensemble, scratch: Scratch, reward: float, offset: float, m
         for h in range(len(ensemble.hypotheses)):
             if h >= CHECKPOINT or RISE <= h <= FALL:
                 scratch.step[h] = scratch.shrink[h] = 0.0
-        correct(ensemble, scratch)
+        if is_audited(totals):
+            set_drift_rates(ensemble, scratch)
+        correct(ensemble, scratch, scratch.decay if is_audited(totals) else scratch.no_decay)
     if not is_audited(totals):
         return False
     if learns_tastes:

@@ -104,5 +104,5 @@ def revise_prior(ensemble: Ensemble, scratch: Scratch) -> None:
         for term in (MULTIPLIER, ADDEND):
             scratch.level_gains[term, h] = ensemble.level_terms[term, WITH_COLUMN + i, h]
     correct_level(ensemble, scratch)
-    correct(ensemble, scratch)
+    correct(ensemble, scratch, scratch.no_decay)
     column.prior = prior

@@ -213,8 +213,9 @@ def refit(ensemble: Ensemble, scratch: Scratch, work: Floats) -> None:
     for n in range(totals.warm_up_count):
         for i in range(1, len(ensemble.columns)):
             scratch.row[i] = centred(ensemble, n, i)
-        error = target(ensemble, n) - predict(ensemble, scratch)
+        predict(ensemble, scratch)
+        error = target(ensemble, n) - scratch.predicted_mean[STEADY]
         scratch.shrink[STEADY] = 1 / (scratch.predicted_variance[STEADY] + totals.noise)
         scratch.step[STEADY] = error * scratch.shrink[STEADY]
-        correct(ensemble, scratch)
+        correct(ensemble, scratch, scratch.no_decay)
     totals.next_fit = totals.warm_up_count + 1 + totals.warm_up_count // 8
