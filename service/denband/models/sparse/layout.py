@@ -74,6 +74,7 @@ HYPOTHESIS = record_type(
     level_variance="<f8",  # and the doubt about that
     kept="<f8",  # the share of each weight that it keeps, if it is a change of everything
     level_before="<f8",  # the expert's level when it was born
+    served="<f8",  # its weight in the beliefs, when they were last all brought up to date
 )
 # A *lane* is one hypothesis's view of one watched weight. No weight is in two fields, so all fields share the last few.
 FIELD_LANES = 1 + LEVEL_ALONE * AGES

@@ -37,12 +37,8 @@ from denband.policies.policy import State
 
 # In rewards. Each gap between sweeps is longer than the last by the factor.
 SHORTEST_SWEEP_GAP, LONGEST_SWEEP_GAP, SWEEP_GAP_GROWTH = 4.0, 512.0, 1.1
-# In time.
-REVIEW_EVERY = 2.0
 # Weights are evicted when their number has grown by half, and by this many more.
 EVICTION_SLACK = 4_096
-# Naming is slow, and a cross that has to wait will come again.
-MOST_WATCHED_AT_ONCE = 4
 # One serving copy in this many shuffles the arms: while the level is low, and while it is unclear whether the level
 # or tastes have changed. The reach is in log odds.
 PROBE_EVERY, PROBE_UNCLEAR_EVERY = 10, 4
@@ -62,7 +58,6 @@ class _Calendar(msgspec.Struct, array_like=True):
     lower_slot_at: int = 0
     # In time.
     swept: float = 0.0
-    reviewed: float = 0.0
     # In weights.
     next_eviction: int = EVICTION_SLACK
     # The most steps down a slate that a reward has come from.
@@ -122,8 +117,8 @@ class SparseLearner:
             factors, partners, crosses, slot_guess(steps, self.beliefs), reward, self.beliefs, self.ensemble
         )
         self.learned += 1
-        if deserves_watch:
-            self._watch(shown, factors, partners, crosses)
+        if deserves_watch and (room := watching.room_to_watch(self.learned, self.ensemble)) > 0:
+            self._watch(shown, factors, partners, watching.most_deserving(crosses, room, self.beliefs))
         if is_rejected:
             self.succession.adopt(self.beliefs, self.ensemble)
             serve_all(self.beliefs, self.ensemble)
@@ -224,7 +219,7 @@ class SparseLearner:
             self.ensemble = self.ensemble._replace(weights=padded(self.ensemble.weights, len(crosses.records)))
 
     def _watch(self, shown: Shown, factors: Records, partners: Records, crosses: Records) -> None:
-        for cross in crosses[crosses["deserves_watch"]][:MOST_WATCHED_AT_ONCE]:
+        for cross in crosses:
             factor, partner = factors[cross["factor"]], partners[cross["partner"]]
             self.ensemble, row = watching.watch(cross, partner, self.beliefs, self.ensemble)
             self.names[row : row + 1] = [shown.cross_name(factor, partner, self.beliefs.vocabulary.joins)]
@@ -248,10 +243,6 @@ class SparseLearner:
         return shift
 
     def _review(self) -> Change | None:
-        now = float(self.beliefs.totals["time"][0])
-        if now < self._calendar.reviewed + REVIEW_EVERY:
-            return None
-        self._calendar.reviewed = now
         if self.level_watch.is_stuck:
             return None
         return self.succession.review(self.beliefs, self.ensemble, self.names)

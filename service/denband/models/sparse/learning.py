@@ -45,6 +45,7 @@ def learn_reward(
     for block in range(len(in_use)):
         if in_use[block]:
             correct_block(ensemble, block, gains[block], step, shrink)
+            _serve_block(ensemble.members[block], gains[block], step, beliefs)
     pace = _pace(step, shrink, link) if is_broken else 1.0
     deserves_watch = _correct_weights(crosses, step, shrink, pace * link.tick, beliefs, ensemble)
 
@@ -54,7 +55,7 @@ def learn_reward(
     totals.learned += 1
     totals.time += pace * elapsed(link, reward)
     ensemble.covariances[0, 0, 0] += totals.level_drift * link.signal * pace * link.tick
-    serve_mixture(crosses, in_use, beliefs, ensemble)
+    serve_mixture(crosses, beliefs, ensemble)
     return predicted, deserves_watch, is_rejected(beliefs, ensemble), totals.period.time >= PERIOD_TIME
 
 
@@ -70,6 +71,14 @@ def _prediction(crosses: Records, offset: float, beliefs: Beliefs) -> float:
         elif cross.field != NONE:
             variance += cross.value**2 * beliefs.fields.records[cross.field].prior
     return reward_at(beliefs.totals[0].link, mean * damping(variance))
+
+
+@inlined
+def _serve_block(members: Records, gain: Floats, step: float, beliefs: Beliefs) -> None:
+    """The beliefs about a block's members move as their means do."""
+    for place in range(len(members)):
+        if members[place].entry != NONE:
+            beliefs.crosses.records[members[place].entry].mean += step * gain[place]
 
 
 @inlined

@@ -20,7 +20,8 @@ from denband.store import codec
 
 _LISTS = b'[{"id": "a", "features": [0.1, 0.9]}, {"id": "b", "features": [0.7, 0.2]}]', None
 _NAMED = b'[{"id": "a", "features": {"price": 2, "tags": ["new"]}}, {"id": "b"}]', {"device": "phone", "new": True}
-_ROUNDS = 80
+# Enough for a step in the level to be sought.
+_ROUNDS = 160
 
 _Request = tuple[bytes, dict[str, Any] | None]
 

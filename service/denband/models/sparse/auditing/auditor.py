@@ -26,6 +26,8 @@ FALL_DISREGARDED = 0.9
 LEAST_FALL = 0.4
 # The time for which an inadmissible expert stays: at least, and at most while it is unclear what has changed.
 SHORTEST_WAIT, LONGEST_WAIT = 2.0, 30.0
+# The beliefs about weights that a reward has not touched are left alone until the hypotheses' weights move this much.
+STALE = 0.05
 
 # The rows of the working space, which has a column for each hypothesis.
 _MEAN, _VARIANCE, _STEP, _SHRINK = range(4)
@@ -122,10 +124,10 @@ def _weight_of_level(hypotheses: Records, below: float) -> float:
 
 
 @kernel
-def serve_mixture(crosses: Records, blocks_in_use: Records, beliefs: Beliefs, ensemble: Ensemble) -> None:
+def serve_mixture(crosses: Records, beliefs: Beliefs, ensemble: Ensemble) -> None:
     """Bring up to date the beliefs that a reward has changed."""
     totals, hypotheses = beliefs.totals[0], ensemble.hypotheses
-    was_mixing, totals.mixing = totals.mixing, 0.0
+    totals.mixing = 0.0
     if hypotheses[EXPERT].weight < 1 - ADMISSIBLE:
         # A level that has shifted up is expected to fall.
         is_due_to_fall = ensemble.weights[LEVEL].mean > totals.usual_level
@@ -133,19 +135,26 @@ def serve_mixture(crosses: Records, blocks_in_use: Records, beliefs: Beliefs, en
         totals.mixing = 1 / (1 - FALL_DISREGARDED * fallen)
     for cross in crosses:
         _serve(cross.entry, beliefs, ensemble)
-    for block in range(len(blocks_in_use)):
-        if blocks_in_use[block]:
-            for member in ensemble.members[block]:
-                _serve(member.entry, beliefs, ensemble)
-    if was_mixing or totals.mixing:
+    moved = 0.0
+    for hypothesis in hypotheses[1:]:
+        moved += abs(totals.mixing * hypothesis.weight - hypothesis.served)
+    if moved > STALE:
         for watch in ensemble.watched:
             _serve(watch.entry, beliefs, ensemble)
+        _note_served(totals, hypotheses)
 
 
 @entry
 def serve_all(beliefs: Beliefs, ensemble: Ensemble) -> None:
     for cross in range(beliefs.crosses.slots[-1]):
         _serve(cross, beliefs, ensemble)
+    _note_served(beliefs.totals[0], ensemble.hypotheses)
+
+
+@inlined
+def _note_served(totals: Record, hypotheses: Records) -> None:
+    for hypothesis in hypotheses:
+        hypothesis.served = totals.mixing * hypothesis.weight
 
 
 @inlined

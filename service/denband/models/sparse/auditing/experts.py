@@ -33,6 +33,8 @@ EARLY_BY = 8
 # In time: how long an adopted change is left to settle, how long it must be a reversal to be announced, so that the
 # new leader can be named, and how long it has to show itself at all.
 SETTLING, SUCCESSOR_WAIT, PATIENCE = 10.0, 20.0, 300.0
+# Reviews are slow, so they thin out: the next comes after this share of the time since the adoption, or this time.
+REVIEW_GAP, SHORTEST_REVIEW_GAP = 0.15, 2.0
 # A retired expert returns if it leaves at most this share of the change unexplained,
 UNEXPLAINED = 0.5
 # or this many times as much if the auditor has chosen it.
@@ -64,6 +66,7 @@ class Suspicion(Struct):
     returning: int | None = None
     # Whether the auditor found that all tastes had moved, which new items could not make it think.
     is_general: bool = False
+    next_review: float = 0.0
 
 
 class Succession(Struct):
@@ -102,6 +105,8 @@ class Succession(Struct):
             self.suspicion.is_general = True
         if self.suspicion and scope == RECURRENCE:
             self.suspicion.returning = self._recallable()[place].id
+        if self.suspicion:
+            self.suspicion.next_review = max(float(totals["time"]), self.suspicion.adopted + SETTLING)
         if scope == LEVEL_ALONE or self.shifted is not None:
             self._follow_level(hypothesis, totals, ensemble)
         if scope != LEVEL_ALONE:
@@ -111,18 +116,19 @@ class Succession(Struct):
     def review(self, beliefs: Beliefs, ensemble: Ensemble, names: list[Name]) -> Change | None:
         """Announce the suspected change if it has changed an order, and forget it if it has had long enough."""
         suspicion, totals = self.suspicion, beliefs.totals[0]
-        if suspicion is None or totals["time"] < suspicion.adopted + SETTLING:
+        if suspicion is None or (now := float(totals["time"])) < suspicion.next_review:
             return None
+        suspicion.next_review = now + max(REVIEW_GAP * (now - suspicion.adopted), SHORTEST_REVIEW_GAP)
         move = Move(beliefs, ensemble, suspicion.memories)
-        if not self._is_change(move, suspicion, float(totals["time"])):
-            if totals["time"] > suspicion.adopted + PATIENCE:
+        if not self._is_change(move, suspicion, now):
+            if now > suspicion.adopted + PATIENCE:
                 self.suspicion = None
             return None
 
         returning = self._returning(move, suspicion)
         newest = max(each.id for each in (self.serving, *self.retired))
         self._hand_over(returning or Tenure(newest + 1, suspicion.began_at), suspicion)
-        self.suspicion, self.announced = None, float(totals["time"])
+        self.suspicion, self.announced = None, now
         ensemble.hypotheses["weight"][1 + RECURRENCE * AGES :][:AGES] = 0
         self.remind(beliefs, ensemble)
         # An arm that fell is shown until the change is adopted, so one that left well before then has gone.

@@ -80,7 +80,7 @@ class LevelWatch(Struct):
         if self.off_for and not self._is_broken(link):
             self.off_for -= 1
         hazard = EXPECTED_HAZARD if view.has_moved_level or self.off_for else HAZARD
-        step = clear_step(periods, np.zeros(len(periods)), link, hazard)
+        step = clear_step(periods, link, hazard, net_of_tastes=False)
         if step is None or len(periods) - step.period < LEAST_AFTER:
             return None
         shift = self._shift_at(step, periods, link)
@@ -97,11 +97,9 @@ class LevelWatch(Struct):
 
     def drift(self, link: Record) -> float:
         """How fast the expert's level is to wander. Where it need not, a fall of the leaders is not lost in it."""
-        periods = np.frombuffer(self.periods, PERIOD)
-        if len(periods) < SOUGHT_IN or not link["span"]:
+        if len(self.periods) < SOUGHT_IN * PERIOD.itemsize or not link["span"]:
             return tuning.SWINGING_DRIFT
-        # In few steps, since LAPACK's last digits differ between machines and this is learned from.
-        swings = round(chance_of_swings(periods, periods["tastes"] / periods["count"], link), 1)
+        swings = chance_of_swings(np.frombuffer(bytearray(self.periods), PERIOD), link)
         return float(tuning.SWINGING_DRIFT**swings * tuning.FLAT_DRIFT ** (1 - swings))
 
     def rescale(self, factor: float) -> None:
@@ -139,7 +137,7 @@ def _is_beyond_tastes(step: Step, periods: Records, link: Record, hazard: float,
         least = LEAST_IN_A_CHANGE
     if abs(size) < least or view.blame > MOST_BLAME or (size < 0 and len(periods) - step.period < LEAST_AFTER_FALL):
         return False
-    left = clear_step(periods, periods["tastes"] / periods["count"], link, hazard)
+    left = clear_step(periods, link, hazard, net_of_tastes=True)
     return left is not None and left.size / step.size > LEAST_LEFT
 
 

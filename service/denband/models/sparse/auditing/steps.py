@@ -5,12 +5,12 @@ plus a sudden move, and the two are weighed by Bayes' rule. A group whose level 
 found, and one with a daily swing only large ones.
 """
 
-from collections.abc import Iterator
-from math import log
+from math import asin, exp, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from denband.compiled import entry, kernel
 from denband.models.crosses.table import Record, Records
 from denband.policies.policy import Floats
 
@@ -24,6 +24,8 @@ SWING = 0.3
 ROUGHNESS = 0.05
 STEP = 1.5
 ODDS = 20.0
+# Periods whose correlation is under e to minus this power have none.
+UNRELATED = 20.0
 
 
 class Step(NamedTuple):
@@ -33,26 +35,23 @@ class Step(NamedTuple):
     size: float
 
 
-def clear_step(periods: Records, tastes: Floats, link: Record, hazard: float) -> Step | None:
-    """`tastes` are what each period's arms and contexts add to its log odds, and `hazard` is for one period."""
-    firsts = np.arange(len(periods))[LEAST_BEFORE:][-SOUGHT_IN:]
-    each_fit = _fits(periods, tastes, link, firsts)
-    flat = next(each_fit)
+def clear_step(periods: Records, link: Record, hazard: float, *, net_of_tastes: bool) -> Step | None:
+    """`hazard` is for one period."""
+    first = max(LEAST_BEFORE, len(periods) - SOUGHT_IN)
     # A swing could only explain a step away, so most periods end here.
-    if flat.gains.max() < log(ODDS / hazard) / 2:
+    if _fits(periods, net_of_tastes, link, first, 0)[1].max() < log(ODDS / hazard) / 2:
         return None
-    fits = [flat, *each_fit]
-    stepped = np.array([fit.likelihood + fit.gains for fit in fits]) + log(hazard)
-    if np.logaddexp.reduce(stepped, None) - np.logaddexp.reduce([fit.likelihood for fit in fits]) < log(ODDS):
-        return None
-    speed, place = np.unravel_index(stepped.argmax(), stepped.shape)
-    return Step(int(firsts[place]), float(fits[speed].sizes[place] * link["signal"] ** 0.5))
+    likelihoods, gains, sizes = _fits(periods, net_of_tastes, link, first, len(SMOOTH_FOR))
+    stepped = np.exp(likelihoods[:, None] + gains - (likelihoods[:, None] + gains).max())
+    speed, place = divmod(int(stepped.argmax()), stepped.shape[1])
+    log_odds = likelihoods[speed] + gains[speed, place] + log(hazard * stepped.sum()) - np.logaddexp.reduce(likelihoods)
+    return Step(first + place, float(sizes[speed, place]) * sqrt(link["signal"])) if log_odds > log(ODDS) else None
 
 
-def chance_of_swings(periods: Records, tastes: Floats, link: Record) -> float:
+def chance_of_swings(periods: Records, link: Record) -> float:
     """That the level does more than creep."""
-    likelihoods = [fit.likelihood for fit in _fits(periods, tastes, link, np.empty(0, int))]
-    return float(np.exp(np.logaddexp.reduce(likelihoods[2:]) - np.logaddexp.reduce(likelihoods)))
+    likelihoods, _, _ = _fits(periods, True, link, len(periods), len(SMOOTH_FOR))
+    return exp(np.logaddexp.reduce(likelihoods[2:]) - np.logaddexp.reduce(likelihoods))
 
 
 def shares_of(rewards: Floats, link: Record) -> Floats:
@@ -65,47 +64,110 @@ def angles_of(shares: Floats) -> Floats:
     return 2 * np.arcsin(np.sqrt(shares))
 
 
-class _Fit(NamedTuple):
-    """The log likelihood with no step, what each step adds to it, and each step's size."""
+@entry
+def _fits(
+    periods: Records, net_of_tastes: bool, link: Record, first: int, speeds: int
+) -> tuple[Floats, Floats, Floats]:
+    """With a flat level, and then with so many ever faster swings, the log likelihood with no step.
 
-    likelihood: float
-    gains: Floats
-    sizes: Floats
-
-
-def _fits(periods: Records, tastes: Floats, link: Record, firsts: Records) -> Iterator[_Fit]:
-    """With a flat level, and then with ever faster swings. The steps are those before each of the `firsts`."""
-    levels, noise = _levels(periods, tastes, link)
-    steps = (np.arange(len(periods))[:, None] >= firsts).astype(float)
-    yield _fit(levels, np.diag(1 / noise), -np.log(noise).sum(), steps)
-    times, covariances = periods["time"].astype(float), np.diag(noise)
-    middles = np.cumsum(times) - times / 2
-    for smooth_for in SMOOTH_FOR:
-        # A period's mean evens out the swings that are shorter than it.
-        reach = smooth_for**2 + (times[:, None] ** 2 + times**2) / 12
-        covariances += SWING**2 * smooth_for / np.sqrt(reach) * np.exp(-((middles[:, None] - middles) ** 2) / 2 / reach)
-        yield _fit(
-            levels, np.linalg.inv(covariances).astype(np.float64), -np.linalg.slogdet(covariances).logabsdet, steps
-        )
-
-
-def _fit(levels: Floats, precision: Floats, log_determinant: float, steps: Floats) -> _Fit:
-    """The levels' mean is free."""
-    pull = precision.sum(0)
-    precision = precision - np.outer(pull, pull) / pull.sum()
-    scores, information = levels @ precision @ steps, (steps * (precision @ steps)).sum(0) + STEP**-2
-    likelihood = float(log_determinant - levels @ precision @ levels - log(pull.sum())) / 2
-    return _Fit(likelihood, (scores**2 / information - np.log(information * STEP**2)) / 2, scores / information)
+    Also what a step before each period from the `first` on adds to that, and its size.
+    """
+    count, steps = len(periods), len(periods) - first
+    likelihoods, gains, sizes = np.zeros(1 + speeds), np.zeros((1 + speeds, steps)), np.zeros((1 + speeds, steps))
+    # A row for each period: the upper half of its covariances, its level, a one, and whether it follows each step.
+    system, solved = np.zeros((count, count + 2 + steps)), np.zeros((count, count + 2 + steps))
+    _set_levels(periods, net_of_tastes, link, system)
+    for period in range(count):
+        for column in range(1 + max(period + 1 - first, 0)):
+            system[period, count + 1 + column] = 1
+    for speed in range(1 + speeds):
+        if speed:
+            _add_swing(periods, SMOOTH_FOR[speed - 1], system)
+        _decorrelate(system, solved)
+        likelihoods[speed] = _fit(solved, gains[speed], sizes[speed])
+    return likelihoods, gains, sizes
 
 
-def _levels(periods: Records, tastes: Floats, link: Record) -> tuple[Floats, Floats]:
+@kernel
+def _set_levels(periods: Records, net_of_tastes: bool, link: Record, system: Floats) -> None:
     """Each period's level against that of them all, and its variance. Near zero, it is in log odds over the signal."""
-    counts, dispersion = periods["count"].astype(float), float(link["dispersion"])
-    # With Anscombe's correction for few clicks.
-    shares = (counts * shares_of(periods["rewards"] / counts, link) + 3 / 8 * dispersion) / (
-        counts + 3 / 4 * dispersion
-    )
-    usual, below_usual = shares @ counts / counts.sum(), tastes @ counts / counts.sum() - tastes
-    expected = 1 / (1 + (1 / usual - 1) * np.exp(below_usual.clip(-10, 10)))
-    slopes = np.sqrt(expected * (1 - expected) * link["signal"])
-    return (angles_of(shares) - angles_of(expected)) / slopes, dispersion / counts / slopes**2 + ROUGHNESS**2
+    count = usual = usual_tastes = 0.0
+    for period in periods:
+        count += period.count
+        usual += period.count * _share(period, link)
+        usual_tastes += period.tastes
+    for place in range(len(periods)):
+        period = periods[place]
+        below_usual = net_of_tastes * min(max(usual_tastes / count - period.tastes / period.count, -10), 10)
+        expected = 1 / (1 + (count / usual - 1) * exp(below_usual))
+        slope = sqrt(expected * (1 - expected) * link.signal)
+        system[place, len(periods)] = 2 * (asin(sqrt(_share(period, link))) - asin(sqrt(expected))) / slope
+        system[place, place] = link.dispersion / period.count / slope**2 + ROUGHNESS**2
+
+
+@kernel
+def _share(period: Record, link: Record) -> float:
+    """With Anscombe's correction for few clicks."""
+    share = min(max((period.rewards / period.count - link.floor) / link.span, 0.0), 1.0)
+    return float((period.count * share + 3 / 8 * link.dispersion) / (period.count + 3 / 4 * link.dispersion))
+
+
+@kernel
+def _add_swing(periods: Records, smooth_for: float, covariances: Floats) -> None:
+    for one in range(len(periods)):
+        between = -periods[one].time / 2
+        for other in range(one, len(periods)):
+            gap = between + periods[other].time / 2
+            between += periods[other].time
+            # A period's mean evens out the swings that are shorter than it.
+            reach = smooth_for**2 + (periods[one].time ** 2 + periods[other].time ** 2) / 12
+            if gap**2 < 2 * UNRELATED * reach:
+                covariances[one, other] += SWING**2 * smooth_for / sqrt(reach) * exp(-(gap**2) / 2 / reach)
+
+
+@kernel
+def _decorrelate(system: Floats, solved: Floats) -> None:
+    """Gaussian elimination. Each row is left with what the earlier ones do not predict, in standard deviations."""
+    for period in range(len(system)):
+        for column in range(system.shape[1]):
+            solved[period, column] = system[period, column]
+    for period in range(len(solved)):
+        for later in range(period + 1, len(solved)):
+            if solved[period, later]:
+                share = solved[period, later] / solved[period, period]
+                known, row = solved[period, later:], solved[later, later:]
+                for column in range(len(row)):
+                    row[column] -= share * known[column]
+        scale = 1 / sqrt(solved[period, period])
+        for column in range(len(solved), solved.shape[1]):
+            solved[period, column] *= scale
+
+
+@kernel
+def _fit(solved: Floats, gains: Floats, sizes: Floats) -> float:
+    """Generalised least squares, in which the levels' mean is free."""
+    levels, ones = len(solved), len(solved) + 1
+    for step in range(len(gains)):
+        column = ones + 1 + step
+        score, information = _centred(solved, levels, column), _centred(solved, column, column) + STEP**-2
+        gains[step], sizes[step] = (score**2 / information - log(information * STEP**2)) / 2, score / information
+    misfit = _centred(solved, levels, levels) + log(_product(solved, ones, ones))
+    for period in range(len(solved)):
+        misfit += log(solved[period, period])
+    return -misfit / 2
+
+
+@kernel
+def _centred(solved: Floats, one: int, other: int) -> float:
+    """The product of two columns, each without its mean."""
+    ones = len(solved) + 1
+    of_means = _product(solved, one, ones) * _product(solved, other, ones) / _product(solved, ones, ones)
+    return _product(solved, one, other) - of_means
+
+
+@kernel
+def _product(solved: Floats, one: int, other: int) -> float:
+    total = 0.0
+    for period in range(len(solved)):
+        total += solved[period, one] * solved[period, other]
+    return total

@@ -3,13 +3,28 @@
 import numpy as np
 
 from denband.models.crosses.factors import KNOT, RANK
-from denband.models.crosses.table import Record, padded
+from denband.models.crosses.table import Record, Records, padded
 from denband.models.sparse import tuning
 from denband.models.sparse.layout import AGES, FIRST_FIELD_SCOPE, MOST_SCOPES, MOST_WATCHED, NONE, Beliefs, Ensemble
 from denband.models.sparse.priors import usefulness
 
 # Once every row is taken, a weight takes another's only when it is this many times as useful.
 DISPLACEMENT = 3.0
+# Naming a weight is slow, and one that has to wait will come again. Beyond the first, each takes this many rewards.
+FIRST_WATCHED, REWARDS_A_WATCH = 24, 12
+MOST_AT_ONCE = 4
+
+
+def room_to_watch(learned: int, ensemble: Ensemble) -> int:
+    """For how many more weights, on this reward."""
+    return min(FIRST_WATCHED + learned // REWARDS_A_WATCH - len(ensemble.watched), MOST_AT_ONCE)
+
+
+def most_deserving(crosses: Records, count: int, beliefs: Beliefs) -> Records:
+    places = np.flatnonzero(crosses["deserves_watch"])
+    if len(places) > count:
+        places = places[np.argsort(-usefulness(beliefs, crosses["entry"][places]), kind="stable")[:count]]
+    return crosses[places]
 
 
 def watch(cross: Record, partner: Record, beliefs: Beliefs, ensemble: Ensemble) -> tuple[Ensemble, int]:
@@ -25,7 +40,8 @@ def watch(cross: Record, partner: Record, beliefs: Beliefs, ensemble: Ensemble) 
     watched["presence"] = 0 if partner["role"] >= RANK else 1.5 if partner["role"] == KNOT else 1 / partner["value"]
     watched["lanes"] = (0, 0, ensemble.weights["mean"][entry], beliefs.crosses.records["heat"][entry])
     ensemble.weights["watch"][entry] = row
-    set_bar(beliefs, ensemble)
+    if len(ensemble.watched) == MOST_WATCHED:
+        set_bar(beliefs, ensemble)
     return _with_scope(int(cross["field"]), beliefs, ensemble), row
 
 
