@@ -106,16 +106,28 @@ def test_a_compressed_page_is_answered_up_to_the_limit(http, placement, size):
     )
 
 
+@pytest.mark.parametrize(("encoding", "compress"), [("UTF-8", bytes), ("latin1", bytes), ("utf8, gzip", gzip.compress)])
+def test_a_charset_in_the_place_of_an_encoding_is_passed_over(http, placement, encoding, compress):
+    response = http.post("/recommend", content=compress(page(placement)), headers=JSON | {"Content-Encoding": encoding})
+    assert response.json()["arm"] == "a"
+
+
+def test_a_query_parameter_with_two_values_is_refused(http, placement):
+    response = http.get("/export", params={"placement": placement, "group": ["us", "uk"]})
+    assert (response.status_code, response.json()["field"]) == (422, "group")
+
+
 @pytest.mark.parametrize(
     ("body", "encoding", "status", "cause"),
     [
         (b"{}", "br", 415, "must be gzip or deflate"),
+        (gzip.compress(b"{}", mtime=0), "gzip, gzip", 415, "must be gzip or deflate"),
         (b"{}", "gzip", 400, "is not compressed"),
         (gzip.compress(b"{}", mtime=0), "identity", 415, "is gzipped"),
         (gzip.compress(b"{}", mtime=0)[:-1], "gzip", 400, "ends in the middle"),
         (gzip.compress(b"{}", mtime=0) * 2, "gzip", 400, "goes on after"),
     ],
-    ids=["unknown", "plain", "unannounced", "cut", "twice"],
+    ids=["unknown", "layered", "plain", "unannounced", "cut", "twice"],
 )
 def test_a_body_that_is_not_compressed_as_announced_is_refused(http, body, encoding, status, cause):
     response = http.post("/feedback", content=body, headers=JSON | {"Content-Encoding": encoding})

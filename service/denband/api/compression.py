@@ -11,14 +11,18 @@ _INFLATED_BYTE_COST = 0.005
 _MOST_INLINE_BYTES = int(pacing.MOST_INLINE_COST / _INFLATED_BYTE_COST)
 # zlib then tells gzip from deflate by the header.
 _EITHER_FORMAT = 32 + zlib.MAX_WBITS
+_READABLE = {b"gzip", b"x-gzip", b"deflate"}
+_UNREADABLE = {b"br", b"zstd", b"compress", b"x-compress", b"dcb", b"dcz", b"aes128gcm", b"exi", b"pack200-gzip"}
 
 
 async def decompressed(body: bytes, encoding: bytes) -> bytes:
     """It stops one byte past the limit on bodies, however much more there would be."""
-    encoding = encoding.strip().lower()
-    if encoding in (b"", b"identity"):
+    # Some clients put their charset in this header. A word that names no compression leaves the body as it is.
+    words = [word.strip() for word in encoding.lower().split(b",")]
+    codings = [word for word in words if word in _READABLE or word in _UNREADABLE]
+    if not codings:
         return body
-    if encoding not in (b"gzip", b"x-gzip", b"deflate"):
+    if len(codings) > 1 or codings[0] in _UNREADABLE:
         raise RefusedError(415, "must be gzip or deflate, or be left out", "Content-Encoding")
     if len(body) <= _MOST_INLINE_BYTES and len(short := _inflated(body, _MOST_INLINE_BYTES)) <= _MOST_INLINE_BYTES:
         return short

@@ -72,11 +72,13 @@ async def each_encoded(values: Sequence[object]) -> list[msgspec.Raw]:
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
-    """A misspelt `placement` must not reach the default one."""
+    """A misspelt `placement` must not reach the default one, nor a second `group` hide the first."""
     known = {parameter.alias for parameter in request.scope["route"].dependant.query_params}
     for name in request.query_params:
         if name not in known:
             raise InvalidInputError(name, "is an unknown query parameter")
+        if len(set(request.query_params.getlist(name))) > 1:
+            raise InvalidInputError(name, "is given more than once, and takes one value")
 
 
 async def _refuse_mistyped_placement(request: Request, service: Serving) -> None:
