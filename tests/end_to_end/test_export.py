@@ -1,12 +1,14 @@
 import json
 from datetime import UTC, datetime
 
+import httpx
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from denband import AsyncClient, Bandit, InvalidInputError
+from denband import AsyncClient, Bandit, Client, InvalidInputError
 from denband.cli import main
+from denband.errors import UnavailableError
 from tests.support.shop import Shop
 
 
@@ -73,6 +75,28 @@ async def test_exports_before_and_from_one_moment_share_out_the_log(http, replic
         with pytest.raises(InvalidInputError, match="until: must not be earlier"):
             await anext(client.export(placement, since=moments[2], until=moments[1]))
     assert "is not a time such as" in CliRunner().invoke(main, ["export", "--until", "5ms"]).output
+
+
+def test_an_export_that_fails_leaves_the_earlier_file_as_it_was(tmp_path, monkeypatch):
+    def cut_short(*_, **__):
+        yield b"{}\n"
+        raise UnavailableError("the service did not answer")
+
+    file = tmp_path / "log.jsonl"
+    file.write_text("earlier\n")
+    file.chmod(0o640)
+    monkeypatch.setattr(Client, "export", cut_short)
+    assert CliRunner().invoke(main, ["export", str(file)]).exit_code == 1
+    assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "earlier\n")
+    monkeypatch.setattr(Client, "export", lambda *_, **__: [b"{}\n"])
+    assert CliRunner().invoke(main, ["export", str(file)]).exit_code == 0
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("{}\n", 0o640)
+
+
+def test_an_export_from_an_overloaded_service_may_be_tried_again():
+    overloaded = httpx.MockTransport(lambda _: httpx.Response(503))
+    with Client(transport=overloaded) as client, pytest.raises(UnavailableError):
+        list(client.export())
 
 
 def test_the_log_is_cut_to_its_retention_and_learning_goes_on(http, replica, placement):

@@ -90,3 +90,4 @@ def test_the_command_counts_and_then_retracts(replica, client, placement):
     assert client.group(placement=placement)["learned"] == 4
     for options, code in {(): 2, ("--since", "teatime"): 2, ("--ids-from", "-"): 2, ("--group", "none"): 1}.items():
         assert run(*options).exit_code == code
+    assert "give one of them" in run("--placement", "another", "--arm", "boots").output

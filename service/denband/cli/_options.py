@@ -25,6 +25,13 @@ def moment(given: str) -> datetime:
     return read.replace(tzinfo=read.tzinfo or UTC)
 
 
+def one_placement(argument: str | None, option: str | None) -> str:
+    """For a command that takes it either way."""
+    if argument is not None and option not in (None, argument):
+        raise click.UsageError(f"PLACEMENT is {argument!r}, but --placement is {option!r}; give one of them")
+    return next(name for name in (argument, option, "default") if name is not None)
+
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from denband.cli import _options
-from denband.cli._files import refuse_to_overwrite, state_files
+from denband.cli._files import refuse_to_overwrite, state_files, written_whole
 from denband.cli._json import print_json
 from denband.printing import printable
 
@@ -18,28 +18,14 @@ def command(file: Path, redis_url: str | None, data_dir: Path, as_json: bool) ->
 
     It reads the store directly, so give it the --redis-url or --data-dir that `serve` has.
     """
-    import os
-    from tempfile import mkstemp
-
     from denband.serving.backup.backing_up import back_up
     from denband.store.opening import with_store
 
     if not (redis_url or state_files(data_dir)):
         raise click.ClickException(f"{data_dir} holds no denband state: give --data-dir or --redis-url")
     refuse_to_overwrite(file, state_files(data_dir))
-    try:
-        # Only its owner can read it, and it takes FILE's place only once it is whole and on disk.
-        descriptor, draft = mkstemp(dir=file.parent, prefix=f".{file.name}.")
-        try:
-            with os.fdopen(descriptor, "wb") as opened:
-                contents = with_store(redis_url, data_dir, lambda store: back_up(store, opened))
-                opened.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(file)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
+    with written_whole(file, private=True) as opened:
+        contents = with_store(redis_url, data_dir, lambda store: back_up(store, opened))
     if as_json:
         print_json(contents)
     else:

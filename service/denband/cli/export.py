@@ -1,18 +1,17 @@
 from codecs import iterdecode
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
 from denband.cli import _options
-from denband.cli._files import refuse_to_overwrite, state_files
+from denband.cli._files import refuse_to_overwrite, state_files, written_whole
 from denband.cli._json import print_json
 from denband.printing import printable_json
 
 
 @click.command("export")
-@click.argument("file", type=click.File("wb", atomic=True, lazy=True), default="-")
+@click.argument("file", type=click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path), default="-")
 @click.option("--placement", help="Only this placement.")
 @click.option("--group", help="Only this group.")
 @click.option("--since", type=_options.moment, metavar="TIME", help="Only decisions settled from then on.")
@@ -21,7 +20,7 @@ from denband.printing import printable_json
 @_options.key
 @_options.as_json
 def command(
-    file: BinaryIO,
+    file: Path,
     placement: str | None,
     group: str | None,
     since: datetime | None,
@@ -38,17 +37,18 @@ def command(
     from denband.cli._service import require_placement
     from denband.client import Client
 
-    stdout_taken = file.name in ("-", "<stdout>")
-    if not stdout_taken:
-        refuse_to_overwrite(Path(file.name), state_files(Path(file.name).resolve().parent))
+    # A pipe or a device, such as /dev/stdout, cannot be replaced by a draft.
+    is_stream = str(file) == "-" or (file.exists() and not file.is_file())
+    if not is_stream:
+        refuse_to_overwrite(file, state_files(file.resolve().parent))
     written = 0
-    with Client(url, key=key) as client:
+    with Client(url, key=key) as client, click.open_file(file, "wb") if is_stream else written_whole(file) as output:
         require_placement(client, placement)
         for lines in iterdecode(client.export(placement, group=group, since=since, until=until), "utf-8"):
-            file.write(printable_json(lines).encode())
+            output.write(printable_json(lines).encode())
             written += lines.count("\n")
-    file.flush()
+        output.flush()
     if as_json:
-        print_json({"decisions": written}, err=stdout_taken)
+        print_json({"decisions": written}, err=is_stream)
     else:
-        click.echo(f"Wrote {written:,} decisions.", err=stdout_taken)
+        click.echo(f"Wrote {written:,} decisions.", err=is_stream)

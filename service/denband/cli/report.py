@@ -5,13 +5,15 @@ from denband.cli._json import print_json
 
 
 @click.command("report")
-@click.argument("placement", default="default")
-@click.option("--placement", "named", help="The same as PLACEMENT.")
+@click.argument("placement", required=False)
+@click.option("--placement", "named", help='The same as PLACEMENT, which is "default" if left out.')
 @click.option("--group", help="Only this group.")
 @_options.url
 @_options.key
 @_options.as_json
-def command(placement: str, named: str | None, group: str | None, url: str, key: str | None, as_json: bool) -> None:
+def command(
+    placement: str | None, named: str | None, group: str | None, url: str, key: str | None, as_json: bool
+) -> None:
     """Say whether the bandit does better than the existing ranker in PLACEMENT, and which arms win."""
     import msgspec
 
@@ -22,9 +24,7 @@ def command(placement: str, named: str | None, group: str | None, url: str, key:
     from denband.evaluation.arms.standings import Standings
     from denband.evaluation.report import PlacementReport
 
-    if named and placement not in ("default", named):
-        raise click.UsageError(f"PLACEMENT is {placement!r}, but --placement is {named!r}; give one of them")
-    placement = named or placement
+    placement = _options.one_placement(placement, named)
     with Client(url, key=key) as client:
         require_placement(client, placement)
         standings = client.arms(placement, group)

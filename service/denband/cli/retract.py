@@ -17,8 +17,8 @@ PATIENCE_SECONDS = 60
 
 
 @click.command("retract")
-@click.argument("placement", default="default")
-@click.option("--placement", "named", help="The same as PLACEMENT.")
+@click.argument("placement", required=False)
+@click.option("--placement", "named", help='The same as PLACEMENT, which is "default" if left out.')
 @click.option("--since", type=_options.moment, metavar="TIME", help="Decisions made from then on.")
 @click.option("--until", type=_options.moment, metavar="TIME", help="Decisions made before then.")
 @click.option("--group", "groups", multiple=True, help="Decisions of this group. It may be repeated.")
@@ -31,7 +31,7 @@ PATIENCE_SECONDS = 60
 @_options.key
 @_options.as_json
 def command(
-    placement: str,
+    placement: str | None,
     named: str | None,
     since: datetime | None,
     until: datetime | None,
@@ -59,7 +59,7 @@ def command(
         raise click.BadParameter("it holds no ids", param_hint="--ids-from")
     if not (since or until or groups or arms or ids or listed):
         raise click.UsageError("give at least one of --since, --until, --group, --arm, --decision-id and --ids-from")
-    placement = named or placement
+    placement = _options.one_placement(placement, named)
     with Client(url, key=key) as client:
         require_placement(client, placement)
         begun = client.retract(
@@ -92,9 +92,8 @@ def _followed(client: "Client", placement: str, result: dict[str, Any]) -> dict[
         bar = progress.add_task("", total=1)
         try:
             while result["status"] in ("checking", "running"):
-                stage = (
-                    "Checking" if result["status"] == "checking" else f"Retracting {result['decisions']:,} decisions"
-                )
+                is_running = result["status"] == "running"
+                stage = f"Retracting {result['decisions']:,} decisions" if is_running else "Checking"
                 progress.update(bar, description=stage, completed=result["progress"])
                 time.sleep(POLL_SECONDS)
                 try:

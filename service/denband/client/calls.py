@@ -117,7 +117,7 @@ def groups(
 
 def changes(placement: str | None = None, *, since: datetime | str | None = None, limit: int = 100) -> Call[Json]:
     """The latest `changes` of all groups, newest first: change points and level shifts."""
-    query = {"placement": placement, "since": msgspec.to_builtins(since), "limit": limit}
+    query = {"placement": placement, "since": _time(since), "limit": limit}
     return Call("GET", "/changes", Json, query=_without_none(query))
 
 
@@ -196,11 +196,9 @@ def retract(
     wait_seconds: float | None = None,
 ) -> Call[Json]:
     """Undo the decisions that meet every filter. If the answer's `status` is not final, follow it with `retraction`."""
-    times = {
-        name: moment.isoformat() if isinstance(moment, datetime) else moment
-        for name, moment in (("since", since), ("until", until))
-    }
-    body = times | {
+    body = {
+        "since": _time(since),
+        "until": _time(until),
         "groups": groups,
         "arms": arms,
         "decision_ids": decision_ids,
@@ -214,6 +212,15 @@ def retract(
 def retraction(placement: str, retraction_id: str) -> Call[Json]:
     """How far a retraction has come, or how it ended."""
     return Call("GET", _path("placements", placement, "retractions", retraction_id), Json)
+
+
+def export_query(placement: str | None, group: str | None, since: datetime | None, until: datetime | None) -> Json:
+    """An export is streamed, so it is no `Call`."""
+    return _without_none({"placement": placement, "group": group, "since": _time(since), "until": _time(until)})
+
+
+def _time(moment: datetime | str | None) -> str | None:
+    return moment.isoformat() if isinstance(moment, datetime) else moment
 
 
 def _plain(value: Any) -> Any:

@@ -63,7 +63,7 @@ class _Attempts(Generic[T]):
     def pause_after(self, outcome: httpx.Response | Exception) -> float | None:
         """How long to wait before the next try; None if this outcome is the last."""
         if isinstance(outcome, httpx.Response):
-            if not _is_passing(outcome):
+            if not _is_transient(outcome):
                 return None
             asked = outcome.headers.get("retry-after", "")
             self._pause = max(self._pause, int(asked) if asked.isdecimal() else 0)
@@ -78,7 +78,7 @@ class _Attempts(Generic[T]):
         call = self._call
         if isinstance(outcome, Exception):
             cause = f"{type(outcome).__name__} {outcome}".strip()
-        elif _is_passing(outcome):
+        elif _is_transient(outcome):
             cause = _problem(outcome).detail
         elif outcome.is_success:
             try:
@@ -95,6 +95,8 @@ class _Attempts(Generic[T]):
 
 def _error_of(response: httpx.Response) -> DenbandError:
     problem = _problem(response)
+    if _is_transient(response):
+        return UnavailableError(f"the service did not answer: {problem.detail}")
     if problem.type in PROBLEM_TYPES:
         return PROBLEM_TYPES[problem.type](problem.detail)
     if problem.status in _ERRORS:
@@ -104,7 +106,7 @@ def _error_of(response: httpx.Response) -> DenbandError:
     return DenbandError(problem.detail)
 
 
-def _is_passing(response: httpx.Response) -> bool:
+def _is_transient(response: httpx.Response) -> bool:
     return response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
 
 
@@ -113,14 +115,6 @@ def _problem(response: httpx.Response) -> Problem:
         return msgspec.json.decode(response.content, type=Problem)
     except msgspec.DecodeError:
         return Problem(response.reason_phrase, response.status_code, f"HTTP {response.status_code}")
-
-
-def _export_query(
-    placement: str | None, group: str | None, since: datetime | None, until: datetime | None
-) -> dict[str, str]:
-    names = {"placement": placement, "group": group}
-    times = {name: moment.isoformat() for name, moment in (("since", since), ("until", until)) if moment}
-    return {name: value for name, value in names.items() if value is not None} | times
 
 
 @contextmanager
@@ -223,7 +217,7 @@ class Client(_Base):
         until: datetime | None = None,
     ) -> Iterator[bytes]:
         """The settled decisions that are still kept, as pieces of a JSON Lines file."""
-        query = _export_query(placement, group, since, until)
+        query = calls.export_query(placement, group, since, until)
         with _answering(), self.http.stream("GET", "/export", params=query, timeout=self._other_timeout) as response:
             if not response.is_success:
                 response.read()
@@ -291,7 +285,7 @@ class AsyncClient(_Base):
         until: datetime | None = None,
     ) -> AsyncIterator[bytes]:
         """The settled decisions that are still kept, as pieces of a JSON Lines file."""
-        query = _export_query(placement, group, since, until)
+        query = calls.export_query(placement, group, since, until)
         with _answering():
             async with self.http.stream("GET", "/export", params=query, timeout=self._other_timeout) as response:
                 if not response.is_success:
