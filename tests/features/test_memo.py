@@ -27,3 +27,16 @@ def test_threads_get_right_answers_and_stay_within_the_bound():
             assert max(threads.map(largest_size, range(0, 40_000, 10_000))) <= 50
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_keys_that_come_once_are_seldom_kept_and_those_that_come_again_soon_are():
+    memo = Memo(str, lambda *_: 1, 1_000)
+
+    def values(keys):
+        return memo.each(keys, lambda missing: map(str, missing))
+
+    assert values(range(310)) == list(map(str, range(310)))
+    assert len(memo) == 10
+    for _ in range(100):
+        assert values([1_000, 0, 1_001]) == ["1000", "0", "1001"]
+    assert {1_000, 1_001} <= set(memo)

@@ -1,5 +1,8 @@
 """One arm's features, or a context, checked and encoded."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
 from sys import getsizeof
 from typing import Any
 
@@ -7,6 +10,7 @@ import msgspec
 import numpy as np
 
 from denband.errors import InvalidInputError, UnreadableStateError
+from denband.features.flat import flat_terms
 from denband.features.memo import Memo
 from denband.features.merging import TOO_DEEP, UnmergedError, is_list_of_objects, merged
 from denband.features.objects import read_object
@@ -45,7 +49,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         if isinstance(stored, bytes):
             return _plain_list(stored)
         try:
-            return object_items[stored] if isinstance(stored, str) else _item(to_json_values(stored))
+            return shown_items[stored] if isinstance(stored, str) else _item(to_json_values(stored))
         except InvalidInputError as error:
             raise UnreadableStateError(f"stored features are damaged: features{error}") from None
 
@@ -56,6 +60,37 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
 
 BARE = Item(opening(OBJECT))
+
+
+class PassingItem(msgspec.Struct, frozen=True, gc=False):
+    """An object that one request offers. Few are shown, so its stored form is made only when it is asked for."""
+
+    terms: bytes
+    numbers: bytes
+    features: dict[str, Any]
+
+    @property
+    def stored(self) -> StoredFeatures:
+        stored = stored_object(self.features, len(self.numbers))
+        if isinstance(stored, str):
+            # Learning its reward would otherwise parse it again.
+            shown_items.remember(stored, Item(self.terms, self.numbers, b"", stored, len(stored)))
+        return stored
+
+
+def objects_of(texts: list[bytes]) -> list[Item | PassingItem]:
+    """Raises `InvalidInputError`, which names no field, unless all are valid objects in JSON."""
+    return object_items.each(texts, _passing_items)
+
+
+def _passing_items(texts: Sequence[bytes]) -> Iterable[Item | PassingItem]:
+    objects = list(map(_decoded, texts))
+    if set(map(type, objects)) == {dict}:
+        if terms := flat_terms(objects):
+            return map(PassingItem, terms, repeat(b""), objects)
+        with suppress(UnmergedError):
+            return [PassingItem(*read_object(each), each) for each in objects]
+    return list(map(_object_item, objects))
 
 
 def _item(features: Any) -> Item:
@@ -100,7 +135,9 @@ def _decoded(features: bytes | str) -> Any:
         raise InvalidInputError("", TOO_DEEP) from None
 
 
-# Objects by their JSON, since the same catalogue items and contexts come again and again.
-object_items: Memo[bytes | str, Item] = Memo(
-    lambda text: _object_item(_decoded(text)), lambda text, item: getsizeof(text) + item.nbytes, 16 * 2**20
-)
+def _memo(most_bytes: int) -> Memo[Any, Item]:
+    return Memo(lambda text: _object_item(_decoded(text)), lambda text, item: getsizeof(text) + item.nbytes, most_bytes)
+
+
+# Objects by their JSON as it is sent, since catalogue items come again and again, and as it is stored.
+object_items, shown_items = _memo(12 * 2**20), _memo(4 * 2**20)

@@ -1,6 +1,7 @@
 """64-bit keys for ids, features and their crosses, the same in every process."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 from hashlib import blake2b
 from sys import getsizeof
 
@@ -18,11 +19,12 @@ def digest(text: str, within: bytes = b"") -> bytes:
     return blake2b(text.encode(), digest_size=8, salt=within).digest()
 
 
+_digests = partial(map, digest)
 _identities = Memo(digest, lambda arm, _: 100 + getsizeof(arm), 4 * 2**20)
 
 
-def identities(ids: Iterable[str]) -> Keys:
-    return np.frombuffer(b"".join(map(_identities.__getitem__, ids)), "<u8")
+def identities(ids: Sequence[str]) -> Keys:
+    return np.frombuffer(b"".join(_identities.each(ids, _digests)), "<u8")
 
 
 @compiled()

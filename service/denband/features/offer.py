@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from denband.errors import InvalidInputError
 from denband.features.cost import Size, scoring_cost
 from denband.features.ids import checked_ids
-from denband.features.item import BARE, Item, object_items
+from denband.features.item import BARE, Item, PassingItem, objects_of, shown_items
 from denband.features.keys import Keys, identities
 from denband.features.stored import StoredFeatures
 from denband.features.terms import PLAIN_LIST, Numbers, Terms, joined, opening
@@ -132,7 +132,7 @@ class Offer:
     def are_lists(self) -> NDArray[np.bool_]:
         """Which candidates are plain lists."""
         if self._items:
-            return np.array([bool(item.vector) for item in self._items])
+            return np.array([isinstance(item, Item) and bool(item.vector) for item in self._items])
         return np.ones(len(self.ids), bool)
 
     def terms(self) -> tuple[Terms, Numbers, Keys]:
@@ -148,13 +148,13 @@ class Offer:
 
     def _read_one_by_one(self, given: list[Any], registered: Mapping[str, Item | None] | None) -> bool:
         """Returns whether every candidate is a plain list."""
-        self._items = _items(self.ids, given, registered)
-        vectors = [item.vector for item in self._items]
+        self._items = items = _items(self.ids, given, registered)
+        vectors = [item.vector for item in items]
         self.matrix = _matrix(vectors) if any(vectors) else None
         all_lists = all(vectors)
         if registered is not None and not all_lists:
-            _check_size(sum([len(item.terms) + len(item.numbers) for item in self._items]))
-            _check_size(sum([item.stored_bytes for item in self._items]))
+            _check_size(sum([len(item.terms) + len(item.numbers) for item in items]))
+            _check_size(sum([item.stored_bytes for item in items]))
         return all_lists
 
 
@@ -174,7 +174,7 @@ def _context_item(context: Context) -> Item:
         return BARE
     if isinstance(item.stored, str):
         # Learning its reward would otherwise parse it again.
-        object_items.remember(item.stored, item)
+        shown_items.remember(item.stored, item)
     return item
 
 
@@ -195,12 +195,12 @@ def _ids_and_features(candidates: Sequence[Any]) -> tuple[list[str], list[Any]]:
     return checked_ids(ids), given
 
 
-def _objects(given: list[Any]) -> list[Item]:
+def _objects(given: list[Any]) -> Sequence[Item | PassingItem]:
     """Empty unless all are valid objects in JSON."""
     if not given or type(given[0]) is not Raw or not _bytes_of(given[0]).startswith(b"{"):
         return []
     try:
-        return list(map(object_items.__getitem__, map(_bytes_of, given)))
+        return objects_of(list(map(_bytes_of, given)))
     except (TypeError, InvalidInputError):
         return []
 
