@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
-from denband.errors import NotFoundError
+from denband.errors import NotFoundError, UnreadableStateError
 from denband.serving.admin.repairing import Repair, Repaired
 from denband.serving.decision_ids import KeyClock
+from denband.serving.events.pointers import retract_pointers
 from denband.serving.groups import Groups
-from denband.serving.pacing import for_each
+from denband.serving.pacing import Turn, for_each
 from denband.serving.sharing.replacing import Replacer
 from denband.serving.sharing.seeding import Seeder
 from denband.serving.state import own_ids, pools, retractions, schedule, summaries
@@ -71,6 +73,8 @@ class Manager:
         """If the call is cut short after the group has gone, its debt makes another worker replace the pool."""
         keys = keys_named(placement, group)
         exists = await self._store.read(summaries.exists(keys)) != [0]
+        if exists:
+            await self._retract_own_ids(keys)
         existed = await self._groups.forget(keys, pools.add_debt(keys, self._clock.next()) if exists else None)
         await self._replacer.pay_debts(keys.placement)
         await self._propagated()
@@ -85,7 +89,10 @@ class Manager:
             raise NotFoundError(f"there is no placement {placement!r}")
         await self._seeder.erase(placement_id(placement))
         await retractions.erase(self._store, placement_id(placement))
-        await own_ids.erase(self._store, placement_id(placement))
+        await own_ids.erase_claims(self._store, placement_id(placement))
+        # Only events leave pointers, and declaring them raises the revision.
+        if self._placements.get(placement_id(placement)).policy_revision:
+            await own_ids.erase_pointers(self._store, placement_id(placement))
         await erase_totals(self._store, placement_id(placement))
         await self._placements.remove(placement)
         await self._propagated()
@@ -102,6 +109,14 @@ class Manager:
             log.warning("Repaired group %r of placement %r, discarding %s", group, placement, repaired.discarded)
         await self._learner.visit(keys)
         return repaired
+
+    async def _retract_own_ids(self, keys: GroupKeys) -> None:
+        """Those of a group that is about to be forgotten, which it can be even if it is damaged."""
+        window = self._placements.settings(keys.placement).longest_window
+        async for claims in own_ids.claims_where(self._store, lambda expiry: expiry.group == keys.id):
+            await own_ids.retract_claims(self._store, claims, window, keep_held=True)
+        with suppress(UnreadableStateError):
+            await retract_pointers(self._store, keys, lambda _: True, window, Turn())
 
     async def _for_each_group(self, placement: str, action: Callable[[GroupKeys], Awaitable[object]]) -> int:
         """Returns how many there were."""

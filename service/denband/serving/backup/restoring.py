@@ -187,4 +187,4 @@ def _own_id_writes(record: archive.OwnIdRecord) -> list[Transaction]:
     if claim := own_ids.decode(record.value).claim:
         return [[own_ids.mark_delivered(claim)], own_ids.put_claim(record.key, claim)]
     seconds_left = record.expires - time.time()
-    return [[own_ids.put_held(record.key, record.value, seconds_left)]] if seconds_left > 0 else []
+    return [[own_ids.put_expiring(record.key, record.value, seconds_left)]] if seconds_left > 0 else []

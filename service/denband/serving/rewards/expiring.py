@@ -48,7 +48,8 @@ class OwnIdExpirer:
             expiries[member]: left for member in ended if (left := self._time_for_events(expiries[member], now))
         }
         pointers = await own_ids.leave_pointers(self._store, lifetimes)
-        await self._store.run([*own_ids.expire(partition, ended, postponed), *pointers])
+        removals = own_ids.expire(partition, ended, postponed)
+        await self._store.run([own_ids.require_due(partition, members), *removals, *pointers])
 
     def _time_for_events(self, expiry: Expiry, now: float) -> float:
         """For how much longer late events need the id."""

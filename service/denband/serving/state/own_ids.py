@@ -11,7 +11,7 @@ partition's expiries, by the earliest time at which it may be removed.
 import asyncio
 import time
 from base64 import urlsafe_b64decode
-from collections.abc import AsyncIterator, Container, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 
@@ -20,11 +20,11 @@ from msgspec import Struct, msgpack
 from denband import limits
 from denband.answers import Recommendation
 from denband.errors import InvalidInputError, UnreadableStateError
-from denband.serving.pacing import chunks
+from denband.serving.pacing import Turn, chunks, for_each
 from denband.serving.state import Transaction, schedule, waiting
 from denband.serving.state import keys as layout
 from denband.serving.state.groups import HEADER
-from denband.serving.state.keys import OWN_ID_EXPIRIES, PARTITIONS, PLACEMENT_ID_BYTES, TIMESTAMP_BYTES
+from denband.serving.state.keys import GROUP_ID_BYTES, OWN_ID_EXPIRIES, PARTITIONS, PLACEMENT_ID_BYTES, TIMESTAMP_BYTES
 from denband.serving.state.waiting import KEY_BYTES
 from denband.store import codec
 from denband.store import operations as op
@@ -77,19 +77,23 @@ class OwnId(Struct, array_like=True):
     claim: Claim | None = None
     # It expires by itself, and gives way to a new decision with the same id.
     pointer: Pointer | None = None
-    # Likewise. It says nothing else of the decision, and only keeps its feedback from being held.
+    # Likewise. Its decision was retracted or forgotten, and this only keeps further feedback from being held.
     is_retracted: bool = False
 
 
 class Expiry(Struct, frozen=True):
     """A member of a partition's expiries, without its time."""
 
-    placement: bytes
+    group: bytes
     decision: bytes
     digest: bytes
 
+    @property
+    def placement(self) -> bytes:
+        return self.group[:PLACEMENT_ID_BYTES]
+
     def member(self, due: float) -> bytes:
-        return layout.timestamp(due) + self.placement + self.decision + self.digest
+        return layout.timestamp(due) + self.group + self.decision + self.digest
 
 
 def candidates_digest(ids: list[str]) -> bytes:
@@ -199,9 +203,14 @@ def get_due(partition: int, now: float, limit: int) -> op.Operation:
 
 
 def decode_expiry(member: bytes) -> Expiry:
-    placement_end = TIMESTAMP_BYTES + PLACEMENT_ID_BYTES
-    decision_end = placement_end + KEY_BYTES
-    return Expiry(member[TIMESTAMP_BYTES:placement_end], member[placement_end:decision_end], member[decision_end:])
+    group_end = TIMESTAMP_BYTES + GROUP_ID_BYTES
+    decision_end = group_end + KEY_BYTES
+    return Expiry(member[TIMESTAMP_BYTES:group_end], member[group_end:decision_end], member[decision_end:])
+
+
+def require_due(partition: int, members: Sequence[bytes]) -> op.Operation:
+    """That what `get_due` gave is still there. Once a claim has gone, its key may hold a pointer or a new claim."""
+    return op.require_count(OWN_ID_EXPIRIES[partition], b"", members[-1] + b"\0", len(members))
 
 
 def expire(partition: int, ended: Sequence[bytes], postponed: dict[bytes, float]) -> Transaction:
@@ -230,67 +239,83 @@ def _decode_if_readable(stored: bytes | None) -> OwnId:
     return OwnId()
 
 
-async def erase(store: Store, placement: bytes) -> None:
-    """Remove the claims of a placement's decisions."""
+# Removing them before their time
+
+
+async def erase_claims(store: Store, placement: bytes) -> None:
     for partition, key in enumerate(OWN_ID_EXPIRIES):
         async for chunk in read_in_chunks(store, key):
             if own := [member for member in chunk if decode_expiry(member).placement == placement]:
                 await store.run(expire(partition, own, {}))
 
 
-# Claims that a retraction may remove. Each comes by its member of the expiries.
+async def erase_pointers(store: Store, placement: bytes) -> None:
+    """This walks the whole store."""
+
+    def is_unwanted(found: OwnId) -> bool:
+        return found.pointer is not None and found.pointer.group.startswith(placement)
+
+    async for keys in all_keys(store):
+        await _replace_where(store, keys, is_unwanted, lambda key: [op.delete(key)])
 
 
-async def claims_of(store: Store, decision_ids: Sequence[str]) -> AsyncIterator[dict[bytes, Claim]]:
+async def claims_of(store: Store, decision_ids: Sequence[str]) -> AsyncIterator[Claim]:
     for chunk in chunks(decision_ids):
-        digests = list(map(layout.own_id_digest, chunk))
-        claims = zip(digests, await _read_claims(store, digests), strict=True)
-        yield {_first_expiry(digest, claim): claim for digest, claim in claims if claim}
+        for claim in filter(None, await _read_claims(store, map(layout.own_id_digest, chunk))):
+            yield claim
 
 
-async def claims_between(
-    store: Store, placement: bytes, since: float, until: float
-) -> AsyncIterator[dict[bytes, Claim]]:
-    """Of the placement's decisions that were made in that time."""
+async def claims_where(store: Store, is_wanted: Callable[[Expiry], bool]) -> AsyncIterator[dict[bytes, Claim]]:
+    """Each by its member of the expiries."""
+    turn = Turn()
     for key in OWN_ID_EXPIRIES:
-        async for members in read_in_chunks(store, key, layout.timestamp(max(since, 0))):
-            own = [member for member in members if member.startswith(placement, TIMESTAMP_BYTES)]
-            for chunk in chunks(
-                [member for member in own if since <= waiting.key_time(decode_expiry(member).decision) < until]
-            ):
-                claims = await _read_claims(store, [decode_expiry(member).digest for member in chunk])
+        async for members in read_in_chunks(store, key):
+            for chunk in chunks([member for member in members if is_wanted(decode_expiry(member))]):
+                claims = await _read_claims(store, (decode_expiry(member).digest for member in chunk))
                 yield {member: claim for member, claim in zip(chunk, claims, strict=True) if claim}
+                await turn.give_way()
+            await turn.give_way()
 
 
-async def retract_claims(store: Store, members: list[bytes], window: float) -> None:
-    """For as long as a window lasts, their ids then say that they were retracted."""
-    digests = {member: decode_expiry(member).digest for member in members}
-    transactions = (
-        [op.remove(_expiries_key(digest), [member]), _retracting(digest, window)] for member, digest in digests.items()
-    )
+async def retract_claims(store: Store, claims: dict[bytes, Claim], window: float, *, keep_held: bool = False) -> None:
+    """Of those that `claims_where` gave. With `keep_held`, feedback that came first waits for the id to come again."""
+    transactions = []
+    for member, claim in claims.items():
+        digest = decode_expiry(member).digest
+        writes = _retracting(layout.own_id_key(digest), window, claim.held if keep_held else [])
+        transactions.append([op.remove(_expiries_key(digest), [member]), *writes])
     await asyncio.gather(*map(store.run, transactions))
 
 
-async def retract_pointers(store: Store, decision_ids: Sequence[str], keys: Container[bytes], window: float) -> None:
-    """The same for those of these ids that point to a decision with one of these keys."""
-    for chunk in chunks(decision_ids):
-        digests = list(map(layout.own_id_digest, chunk))
-        found = zip(digests, await _read_all(store, digests), strict=True)
-        pointing = [digest for digest, each in found if each.pointer and each.pointer.key in keys]
-        await asyncio.gather(*(store.run([_retracting(digest, window)]) for digest in pointing))
+async def retract_where(
+    store: Store, decision_ids: Iterable[str], is_unwanted: Callable[[OwnId], bool], window: float
+) -> None:
+    """For pointers and held feedback. A claim must leave the expiries too."""
+    await _replace_where(store, map(_key, decision_ids), is_unwanted, lambda key: _retracting(key, window, []))
 
 
-def _retracting(digest: bytes, window: float) -> op.Operation:
-    return op.put(layout.own_id_key(digest), codec.encode(OwnId(is_retracted=True)), window + AFTERLIFE_SECONDS)
+def _retracting(key: bytes, window: float, held: list[Held]) -> Transaction:
+    """For a window, the id then says that it was retracted. A full store takes this, since it begins by removing."""
+    return [op.delete(key), op.put(key, codec.encode(OwnId(held, is_retracted=True)), window + AFTERLIFE_SECONDS)]
 
 
-async def _read_claims(store: Store, digests: list[bytes]) -> list[Claim | None]:
-    return [each.claim for each in await _read_all(store, digests)]
+async def _replace_where(
+    store: Store, keys: Iterable[bytes], is_unwanted: Callable[[OwnId], bool], writes: Callable[[bytes], Transaction]
+) -> None:
+    async def replace(key: bytes) -> None:
+        while True:
+            (stored,) = await store.read(op.get(key))
+            if not is_unwanted(_decode_if_readable(stored)):
+                return
+            if await store.run([op.require_value(key, stored), *writes(key)]) is not None:
+                return
+
+    await for_each(keys, replace)
 
 
-async def _read_all(store: Store, digests: list[bytes]) -> list[OwnId]:
+async def _read_claims(store: Store, digests: Iterable[bytes]) -> list[Claim | None]:
     found = await asyncio.gather(*(store.read(op.get(layout.own_id_key(digest))) for digest in digests))
-    return [_decode_if_readable(stored) for (stored,) in found]
+    return [_decode_if_readable(stored).claim for (stored,) in found]
 
 
 # Whole records, for backups and migrations
@@ -314,7 +339,8 @@ def put_claim(key: bytes, claim: Claim) -> Transaction:
     return _storing(urlsafe_b64decode(key.rpartition(b":")[2]), claim)
 
 
-def put_held(key: bytes, stored: bytes, seconds: float) -> op.Operation:
+def put_expiring(key: bytes, stored: bytes, seconds: float) -> op.Operation:
+    """Any record but a claim."""
     return op.put(key, stored, seconds)
 
 
@@ -341,8 +367,7 @@ def _expiries_key(digest: bytes) -> bytes:
 
 
 def _first_expiry(digest: bytes, claim: Claim) -> bytes:
-    expiry = Expiry(claim.group[:PLACEMENT_ID_BYTES], claim.key, digest)
-    return expiry.member(waiting.key_time(claim.key) + claim.lifetime)
+    return Expiry(claim.group, claim.key, digest).member(waiting.key_time(claim.key) + claim.lifetime)
 
 
 def _held_feedback(claim: Claim) -> list[bytes]:

@@ -45,6 +45,11 @@ def criteria_of(job: Job, keys: GroupKeys) -> Criteria:
     return structs.replace(criteria, keys=frozenset(key for of_group in lists for key in of_group))
 
 
+def named_groups(job: Job) -> set[bytes]:
+    """Their ids. Empty if the job is for all groups."""
+    return {keys_named(job.placement, group).id for group in job.criteria.groups or ()}
+
+
 class Check:
     def __init__(self, store: Store, salt: bytes, job: Job, meter: Meter) -> None:
         self._store, self._job, self._meter, self._turn = store, job, meter, Turn()
@@ -88,7 +93,7 @@ class Check:
 
     async def _groups(self) -> list[GroupKeys]:
         job = self._job
-        named = job.criteria.groups and {keys_named(job.placement, group).id for group in job.criteria.groups}
+        named = named_groups(job)
         if job.decision_ids and not self._own_ids:
             holding = self._keys if job.located is None else job.located
             return [group_keys(group) for group in holding if not named or group in named]
@@ -122,10 +127,9 @@ class Check:
         found_keys = {key for each in surveys for key in each.found}
         found |= {decision_id for decision_id, (_, key) in self._issued.items() if key in found_keys}
         # A decision that was dropped is known only by its claim.
-        async for claims in own_ids.claims_of(self._store, sorted(self._own_ids - found)):
-            found |= {
-                claim.recommendation.decision_id for claim in claims.values() if claim.group.startswith(self._placement)
-            }
+        async for claim in own_ids.claims_of(self._store, sorted(self._own_ids - found)):
+            if claim.group.startswith(self._placement):
+                found.add(claim.recommendation.decision_id)
         return [decision_id for decision_id in dict.fromkeys(ids) if decision_id not in found]
 
 

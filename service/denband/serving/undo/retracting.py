@@ -15,6 +15,7 @@ from math import inf
 from msgspec import structs
 
 from denband.errors import NotFoundError, UnreadableStateError
+from denband.serving.events.pointers import retract_pointers
 from denband.serving.pacing import Turn
 from denband.serving.state import Transaction, bases, log, schedule, summaries
 from denband.serving.state.groups import HEADER, PROGRESS, Header, Progress
@@ -94,7 +95,8 @@ class GroupRetraction:
         return [MARK.delete(keys), HEADER.put(keys, structs.replace(header, retracting=False)), schedule.wake(keys)]
 
     async def _clear(self, scrubber: Scrubber, header: Header, mark: Mark, reach: int) -> None:
-        progress = await self._progress()
+        progress, window = await self._progress(), self._placements.settings(self._keys.placement).longest_window
+        await retract_pointers(self._store, self._keys, mark.criteria.match, window, self._turn)
         await scrubber.clear_log(progress.log_end, mark.criteria.match, learned_to=reach)
         await scrubber.clear_arrivals(mark.criteria.match)
         await scrubber.clear_imports(reach, is_anew=mark.is_anew)
@@ -120,7 +122,8 @@ class GroupRetraction:
         while True:
             progress = await self._progress()
             await replay.advance(progress.log_end, criteria.match, self._report)
-            takes_all = anew or (criteria.match_all_through(-inf) and start == replay.kept.decisions == 0)
+            keeps_nothing = start == 0 and replay.kept.decisions == 0
+            takes_all = anew or (keeps_nothing and criteria.match_all_through(-inf))
             if await self._replace(stored_header, replay, progress, mark, takes_all):
                 return
 

@@ -1,4 +1,4 @@
-"""Carries out one retraction in a placement: checks it, and then sees to the claims, the groups and the pool.
+"""Carries out one retraction in a placement: checks it, and then sees to own ids, the groups and the pool.
 
 A worker that takes over a job checks it anew, and so finds just the groups that are left.
 """
@@ -11,13 +11,23 @@ from denband.serving.pacing import Turn, for_each
 from denband.serving.sharing.replacing import Replacer
 from denband.serving.state import own_ids, waiting
 from denband.serving.state.groups import HEADER
-from denband.serving.state.keys import GroupKeys, group_keys, keys_named, placement_id, pool_keys
+from denband.serving.state.keys import GroupKeys, group_keys, own_id_digest, placement_id, pool_keys
 from denband.serving.state.log import Settled
 from denband.serving.state.metrics import erase_totals
+from denband.serving.state.own_ids import Claim, Expiry, OwnId
 from denband.serving.state.placements import Placements
-from denband.serving.state.retractions import Job
+from denband.serving.state.retractions import Criteria, Job
 from denband.serving.train.ensembles import Ensembles
-from denband.serving.undo.checking import MOST_LISTED, Check, Meter, criteria_of, damage_of, reach_of, shortfall
+from denband.serving.undo.checking import (
+    MOST_LISTED,
+    Check,
+    Meter,
+    criteria_of,
+    damage_of,
+    named_groups,
+    reach_of,
+    shortfall,
+)
 from denband.serving.undo.retracting import GroupRetraction
 from denband.serving.undo.surveying import Survey, survey_log
 from denband.store.interface import Store
@@ -64,7 +74,7 @@ class Run:
         # Their logs might otherwise be trimmed before their turn.
         half_kept = self._placements.settings(self._placement).retention_megabytes * 2**19
         await for_each([group_keys(group) for group, each in surveys.items() if each.log_end > half_kept], self._begin)
-        await self._remove_claims()
+        await self._retract_own_ids()
         await for_each(groups, self._retract_group)
         if self._touches_pool and not (of_pool and await self._retract_pool(pool)):
             await self._replacer.replace(self._placement)
@@ -97,27 +107,31 @@ class Run:
             result.out_of_reach = [reach_of(found), *result.out_of_reach][:MOST_LISTED]
             result.status, result.detail = "failed", f"{shortfall(result.out_of_reach)}. All the rest is retracted"
 
-    async def _remove_claims(self) -> None:
-        """Each holds its whole decision, until a while after the window has ended."""
-        job = self._job
-        criteria, window = job.criteria, self._placements.settings(self._placement).longest_window
-        named = criteria.groups and {keys_named(job.placement, group).id for group in criteria.groups}
-        if job.decision_ids:
-            located = criteria_of(job, pool_keys(self._placement)).keys or ()
-            await own_ids.retract_pointers(self._store, job.decision_ids, located, window)
-            found = own_ids.claims_of(self._store, job.decision_ids)
-        else:
-            found = own_ids.claims_between(self._store, self._placement, criteria.since, criteria.until)
-        async for claims in found:
-            matching = [
-                expiry
-                for expiry, claim in claims.items()
-                if claim.group.startswith(self._placement)
-                and (not named or claim.group in named)
-                and criteria.match(Settled(claim.key, waiting.decode_decision(claim.member), []))
-            ]
+    async def _retract_own_ids(self) -> None:
+        """A claim holds its whole decision. Pointers go with their groups' logs, unless ids alone are given."""
+        job, criteria, groups = self._job, self._job.criteria, named_groups(self._job)
+        window = self._placements.settings(self._placement).longest_window
+        digests = set(map(own_id_digest, job.decision_ids or ()))
+
+        def may_match(expiry: Expiry) -> bool:
+            return (
+                expiry.placement == self._placement
+                and criteria.since <= waiting.key_time(expiry.decision) < criteria.until
+                and (not groups or expiry.group in groups)
+                and (not digests or expiry.digest in digests)
+            )
+
+        def matches(claim: Claim) -> bool:
+            return criteria.match(Settled(claim.key, waiting.decode_decision(claim.member), []))
+
+        def is_left_over(found: OwnId) -> bool:
+            return bool(found.held or (found.pointer and found.pointer.group.startswith(self._placement)))
+
+        async for claims in own_ids.claims_where(self._store, may_match):
+            matching = {member: claim for member, claim in claims.items() if matches(claim)}
             await own_ids.retract_claims(self._store, matching, window)
-            await self._turn.give_way()
+        if job.decision_ids and criteria == Criteria():
+            await own_ids.retract_where(self._store, job.decision_ids, is_left_over, window)
 
     async def _survey_pool(self, keys: GroupKeys) -> Survey | None:
         """None if it must be replaced instead, as when its own log does not reach back far enough."""
