@@ -3,6 +3,7 @@ from uuid import uuid4
 import pytest
 
 from denband.store.opening import open_store
+from loadtest.servers import topologies
 from loadtest.servers.processes import RedisServer, Replica
 
 
@@ -18,10 +19,24 @@ def own_redis(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with topologies.cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture
+def empty_cluster(cluster):
+    for node in cluster.nodes:
+        node.call("FLUSHALL")
+    return cluster
+
+
 @pytest.fixture(params=["redis", "sqlite"])
 async def store(request, tmp_path):
-    """An empty store of each kind."""
-    url = request.getfixturevalue("own_redis").url if request.param == "redis" else None
+    """An empty store of each kind. A test may also ask for "cluster"."""
+    server = {"redis": "own_redis", "cluster": "empty_cluster", "sqlite": None}[request.param]
+    url = request.getfixturevalue(server).url if server else None
     opened = open_store(url, tmp_path, patience=5)
     yield opened
     await opened.aclose()

@@ -27,6 +27,7 @@ from loadtest.chaos.audit import equals_undisturbed
 from tests.support.events import EVENTS, EventsWorker
 from tests.support.inprocess import KEYS, PLACEMENT, once_before
 from tests.support.shop import TWO
+from tests.support.stores import also_on_cluster
 
 
 def sums(group):
@@ -34,6 +35,7 @@ def sums(group):
 
 
 @pytest.mark.parametrize("own_id", [None, "visit-1"])
+@also_on_cluster
 async def test_each_event_counts_once_before_and_after_its_decision_settles(worker, store, own_id):
     page = await worker.recommend(["a", "b", "c"], count=2, decision_id=own_id)
     first, second = page.arms
@@ -110,6 +112,7 @@ async def test_events_that_come_before_their_decision_are_held(worker):
     assert sums(await worker.learn()) == {"click": (1, 2), "order": (1, 2)}
 
 
+@also_on_cluster
 async def test_an_own_id_outlives_its_claim_as_a_small_pointer(worker, store, monkeypatch):
     await worker.recommend(decision_id="visit", context={"note": "x" * 500})
     await worker.settle()
@@ -184,6 +187,7 @@ async def test_a_held_event_is_no_reward_in_a_placement_without_events(worker):
     assert await worker.send("early", None, 1) == "accepted"
 
 
+@also_on_cluster
 async def test_the_index_goes_with_the_windows_and_unshown_decisions_take_no_orders(worker, store):
     page, unseen = await worker.recommend(), await worker.recommend(deferred=True)
     await worker.settle()
@@ -207,6 +211,7 @@ async def test_an_outage_drops_the_silence_of_a_click_but_not_the_window_of_an_o
     assert sums(await worker.learn())["order"] == (1, 3)
 
 
+@also_on_cluster
 async def test_a_restored_backup_knows_which_events_have_come(worker, store, monkeypatch):
     monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
     logged, arrived, during, missing = [await worker.recommend() for _ in range(4)]

@@ -11,12 +11,6 @@ from tests.support.programs import program
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
-    with topologies.cluster(tmp_path_factory.mktemp("cluster")) as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
 def sentinel(tmp_path_factory):
     with topologies.sentinel(tmp_path_factory.mktemp("sentinel")) as running:
         yield running

@@ -4,10 +4,15 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 
+import pytest
+
 from denband.errors import UnavailableError
 from denband.store.opening import open_store
 
 KEY, OTHER = b"denband:{t}:key", b"denband:{t}:other"
+
+# A cluster refuses a transaction whose keys are in several partitions, which the other stores take.
+also_on_cluster = pytest.mark.parametrize("store", ["redis", "sqlite", "cluster"], indirect=True)
 
 
 def opened(url, **options):

@@ -12,6 +12,7 @@ from denband.serving.state.keys import OWN_ID_EXPIRIES, PARTITIONS, own_id_diges
 from denband.serving.state.own_ids import OwnId
 from denband.store import operations as op
 from tests.support.inprocess import PLACEMENT, Worker, once_before
+from tests.support.stores import also_on_cluster
 from tests.undo.twins import EVENTS
 
 RETRACTED = OwnId(is_retracted=True)
@@ -76,6 +77,7 @@ async def test_a_forgotten_group_leaves_no_claim_or_pointer(worker, expire):
         await worker.reward("default", 1.0)
 
 
+@also_on_cluster
 async def test_a_forgotten_placement_leaves_no_pointer_even_if_its_events_went_first(store, expire):
     worker = Worker(store)
     await click(worker, "cap", "goes")

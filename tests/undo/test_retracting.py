@@ -21,6 +21,7 @@ from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import PARTITIONS
 from denband.store import operations as op
 from tests.support.inprocess import KEYS, PLACEMENT, Intercepted, once_before
+from tests.support.stores import also_on_cluster
 from tests.undo.twins import ARMS, EVENTS, TWIN, Undoer, all_stored, differences, made, now, state_of
 
 GROUP = KEYS.header.removesuffix(b"birth")
@@ -321,6 +322,7 @@ async def test_a_damaged_group_is_named_and_can_be_retracted_from_once_it_is_rep
     assert (await worker.learn()).learned == learned
 
 
+@also_on_cluster
 async def test_late_events_vanish_with_their_decisions_whenever_they_come(store):
     worker = Undoer(store)
     await worker.configure(events=EVENTS)
