@@ -82,3 +82,25 @@ def test_no_range_gives_away_one_visitors_number():
     labels = " ".join(level.label for level in feature.levels)
     assert len(feature.levels) == 4
     assert not any(str(context["phone"])[:6] in labels for context in contexts)
+
+
+@pytest.mark.parametrize(
+    "context_of",
+    [
+        lambda visitor: {"email": f"visitor-{'abcd'[visitor % 4]}@example.com"},
+        lambda visitor: {"user": 7_340_100 + visitor % 4},
+        lambda visitor: {"segments": [f"user-00000{visitor % 4}"]},
+        lambda visitor: {"user": "bot" if visitor % 4 == 0 else "busy" if visitor % 4 == 1 else f"u{visitor}"},
+    ],
+    ids=["address", "number", "tag", "many values"],
+)
+def test_a_visitor_with_many_pages_and_a_taste_of_their_own_is_not_named(context_of):
+    rng, recommender = Random(0), Recommender(seed=0)
+    for visitor in range(300):
+        device, shown = rng.choice(["phone", "desktop"]), rng.choice(["boots", "cap", "scarf"])
+        wanted = "scarf" if visitor % 4 == 0 else "cap" if device == "phone" else "boots"
+        answer = recommender.recommend([shown], context=context_of(visitor) | {"device": device})
+        recommender.feedback(answer.decision_id, answer.arm == wanted)
+    found = recommender.arms()
+    assert [audiences["feature"] for audiences in found["audiences"]] == ["device"]
+    assert {effect["feature"] for effect in found["effects"]} <= {"device"}

@@ -129,7 +129,7 @@ def _affordable(pages: list[Page], offer: Offer, most: int, times: int) -> list[
 def _telling_features(pages: list[Page], means: Floats, paced: Pacer) -> list[Feature]:
     """Those between whose levels the scores differ most, beyond what so many levels would show by chance."""
     least = max(LEAST_PAGES, round(LEAST_SHARE * len(pages)))
-    features = varying_features(paced(page.context for page in pages), least)
+    features = varying_features(paced(page.context for page in pages), least, of_visitors=True)
     for groups in varying_features(({_GROUP: page.group} for page in pages), least):
         # The group has no path in the context, and the value of each of its levels is one of its pages.
         levels = [structs.replace(level, value=pages[level.members[0]]) for level in groups.levels]
@@ -186,9 +186,8 @@ def _item_effects(arms: list[Candidate], pages: list[Page], deciding: list[Featu
     except InvalidInputError:
         return []
 
-    overall = np.array([[_means(offer, page) for page in paced(_affordable(pages, offer, TRIED_PAGES, 1))]]).mean(
-        axis=1
-    )
+    tried = _affordable(pages, offer, TRIED_PAGES, 1)
+    overall = np.mean([_means(offer, page) for page in paced(tried)], axis=0, keepdims=True)
     tables = [overall, *(_by_level(offer, pages, each, len(deciding), paced) for each in deciding)]
     # Each (audience, level of any of the items' features).
     tables = [table.reshape(len(table), -1, len(bases[:VARIED_ARMS])).mean(axis=2) for table in tables]

@@ -13,6 +13,10 @@ NUMBER_LEVELS = 4
 # The numbers of a longer list, such as an embedding, mean nothing to a reader.
 LONGEST_NAMED_LIST = 64
 LONGEST_LABEL = 60
+# One visitor's few pages can make a value common. So a feature with more values than this is taken for a user's id,
+# and so is a value with this many digits, or with an @.
+MOST_VISITORS_VALUES = 32
+DIGITS_OF_AN_ID = 6
 
 
 class _Tag(Struct, frozen=True):
@@ -38,14 +42,14 @@ class Feature(Struct, frozen=True):
     levels: list[Level]
 
 
-def varying_features(objects: Iterable[Any], least_members: int) -> list[Feature]:
-    """A value that fewer objects have is no level, so a feature such as a user's id is left out."""
+def varying_features(objects: Iterable[Any], least_members: int, *, of_visitors: bool = False) -> list[Feature]:
+    """A value that fewer objects have is no level. Nor, in visitors' contexts, is one that may identify a person."""
     values: defaultdict[Path, dict[int, Any]] = defaultdict(dict)
     count = 0
     for count, each in enumerate(objects, 1):
         for path, value in _leaves(each, ()):
             values[path][count - 1] = value
-    features = (_feature(path, found, count, least_members) for path, found in values.items())
+    features = (_feature(path, found, count, least_members, of_visitors) for path, found in values.items())
     return [feature for feature in features if len(feature.levels) > 1]
 
 
@@ -77,20 +81,29 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def _feature(path: Path, values: dict[int, Any], count: int, least_members: int) -> Feature:
+def _feature(path: Path, values: dict[int, Any], count: int, least_members: int, of_visitors: bool) -> Feature:
     name, distinct = _name(path), Counter(values.values())
     if len(values) < least_members:
         return Feature(name, path, [])
     if len(distinct) > MOST_LEVELS and all(type(value) in (int, float) for value in distinct):
         return Feature(name, path, _ranges(name, values))
+    if of_visitors and (len(distinct) > MOST_VISITORS_VALUES or _looks_like_id(name)):
+        return Feature(name, path, [])
     members = defaultdict(list)
     for place in range(count):
         members[values.get(place)].append(place)
+    if of_visitors:
+        for value in [value for value in members if _looks_like_id(_spelled(value))]:
+            del members[value]
     if isinstance(path[-1], int):
         members.pop(None, None)
     common = sorted(members.items(), key=lambda item: -len(item[1]))[:MOST_LEVELS]
     levels = [Level(*_words(path, value), value, places) for value, places in common if len(places) >= least_members]
     return Feature(name, path, sorted(levels, key=lambda level: (isinstance(level.value, str), _rank(level.value))))
+
+
+def _looks_like_id(text: str) -> bool:
+    return "@" in text or sum(map(str.isdigit, text)) >= DIGITS_OF_AN_ID
 
 
 def _ranges(name: str, values: dict[int, Any]) -> list[Level]:
