@@ -72,6 +72,16 @@ async def test_an_order_that_comes_while_its_decision_is_being_logged_is_kept(wo
     assert await store.read(waiting.count_feedback(KEYS, b"", -1)) == [0]
 
 
+async def test_a_repair_does_not_count_a_late_event_as_a_decision(worker, store):
+    page = await worker.recommend()
+    await worker.settle()
+    await worker.send(page, "order")
+    await worker.learn()
+    await store.run([op.delete(KEYS.progress), op.delete(KEYS.checkpoint)])
+    await worker.manager.repair(PLACEMENT, "default")
+    assert (await worker.learn()).decisions == 1
+
+
 async def test_waiting_says_whether_a_late_event_is_learned(worker, store):
     first, second = await worker.recommend(), await worker.recommend()
     await worker.settle()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 
 from denband import limits
-from denband.errors import InvalidInputError
+from denband.errors import InvalidInputError, NotFoundError
 from denband.features.offer import Candidate
 from denband.selection.logged import ArmId, Logged
 
@@ -88,6 +88,10 @@ class Items(Struct, forbid_unknown_fields=True):
     items: ItemList
 
 
+_PastTime = Annotated[datetime, Meta(description="When it was made; UTC if no zone. Left out or later: now.")]
+_BatchId = Annotated[Name, Meta(description="Names a batch, which may come again with more at its end.")]
+
+
 class PastDecision(Struct, forbid_unknown_fields=True):
     candidates: Annotated[
         list[Candidate | str | int], Meta(min_length=1, max_length=limits.SLOTS, description="The arms shown, by slot.")
@@ -95,9 +99,7 @@ class PastDecision(Struct, forbid_unknown_fields=True):
     rewards: list[Reward | None] | None = None
     group: Name = DEFAULT_NAME
     context: Context | None = None
-    time: Annotated[datetime, Meta(description="When it was made; UTC if no zone. Left out or later: now.")] | None = (
-        None
-    )
+    time: _PastTime | None = None
 
     events: Annotated[
         Annotated[dict[EventName, list[Reward | None]], Meta(max_length=limits.EVENTS)] | None,
@@ -110,14 +112,16 @@ class PastDecision(Struct, forbid_unknown_fields=True):
 
 class History(Struct, forbid_unknown_fields=True):
     decisions: Annotated[list[PastDecision], Meta(max_length=limits.BATCH)]
-    batch_id: Annotated[Name, Meta(description="Names a batch, which may come again with more at its end.")] | None = (
-        None
-    )
+    batch_id: _BatchId | None = None
 
 
 def seconds_of(given: datetime | None, default: float = 0.0) -> float:
     """A caller's time, which is in UTC if it has no zone."""
     return given.replace(tzinfo=given.tzinfo or UTC).timestamp() if given else default
+
+
+def no_group(placement: str, group: str) -> NotFoundError:
+    return NotFoundError(f"placement {placement!r} has no group {group!r}")
 
 
 def check_list_length(learned: int | None, offered: int | None) -> None:

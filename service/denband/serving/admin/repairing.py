@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
+from denband.errors import UnavailableError, UnreadableStateError
 from denband.serving.decision_ids import KeyClock
 from denband.serving.pacing import Turn, chunks
+from denband.serving.requests import no_group
 from denband.serving.state import Transaction, bases, groups, log, published, schedule, summaries, waiting
 from denband.serving.state.bases import BaseState
 from denband.serving.state.events import late
@@ -47,14 +48,12 @@ class Repair:
     async def run(self) -> Repaired:
         await until_compiled()
         if await self._store.read(summaries.exists(self._keys)) == [0]:
-            raise NotFoundError(f"placement {self._placement.name!r} has no group {self._group!r}")
+            raise no_group(self._placement.name, self._group)
         header = await self._value(HEADER, needed=True)
         progress = await self._value(PROGRESS, needed=True)
-        await self._value(SHELF)
-        await self._value(CHANGES)
-        await self._value(TALLY)
-        await self._value(ARMS)
-        await self._value(MARK)
+        optional: list[GroupValue[Any]] = [SHELF, CHANGES, TALLY, ARMS, MARK]
+        for value in optional:
+            await self._value(value)
         await self._check_published()
         await self._check_bases()
         await self._check_waiting()
@@ -73,19 +72,14 @@ class Repair:
         await Turn().learn(ensemble.learning_backlog())
         # What is left of the log may have gaps, so the chain of records begins anew at the checkpoint.
         ensemble.offset, ensemble.last_record = progress.log_end, b""
-        checkpoint = ensemble.checkpoint()
+        checkpoint, has_events = ensemble.checkpoint(), progress.has_events or bool(ensemble.summary.events)
         (shelf,) = [None] if "shelf" in self._discarded else await self._store.read(SHELF.get(keys))
         transaction = [
             *self._conditions,
             *self._removals,
             published.delete_scorer(keys),
             HEADER.put(keys, header),
-            PROGRESS.put(
-                keys,
-                structs.replace(
-                    progress, last_record=b"", has_events=bool(ensemble.summary.events) or progress.has_events
-                ),
-            ),
+            PROGRESS.put(keys, structs.replace(progress, last_record=b"", has_events=has_events)),
             CHECKPOINT.put(keys, checkpoint),
             MARK.delete(keys),
             bases.erase(keys),
@@ -202,7 +196,7 @@ class Repair:
                     if record.start >= ensemble.offset:
                         has_gap |= record.previous != ensemble.last_record
                         await turn.learn(ensemble.following(await self._completed(record)))
-                        settled += len(record.settled)
+                        settled += sum(not each.is_late for each in record.settled)
                 except Exception as error:
                     self._discard("log entry", error, [log.remove(keys, member)])
         ends_early = progress is None or ensemble.offset < progress.log_end
