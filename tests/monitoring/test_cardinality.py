@@ -37,11 +37,11 @@ def test_totals_never_fall_and_count_each_announcement_once_as_groups_come_and_g
             assert home.reported.learned >= before.reported.learned
 
         # As increase() counts: nothing for a series' first sample, and all of a value that has fallen.
-        pooled = getattr(home, f"pooled_{kind}")
-        last, series = series, {name: getattr(groups[name], kind) for name in home.labelled} | {OTHERS: pooled}
+        others = getattr(home, f"other_{kind}")
+        last, series = series, {name: getattr(groups[name], kind) for name in home.labelled} | {OTHERS: others}
         counted += sum(now - last[name] if now >= last[name] else now for name, now in series.items() if name in last)
         assert counted == getattr(home, kind) == announced
-    assert 100 < pooled < announced
+    assert 100 < others < announced
 
 
 def test_the_busiest_groups_get_the_places_whatever_the_order():
@@ -49,7 +49,7 @@ def test_the_busiest_groups_get_the_places_whatever_the_order():
     plan = updated_series({}, {"home": groups}, MOST)
     assert plan == updated_series({}, {"home": groups[::-1]}, MOST)
     assert plan["home"].labelled == {"g15", "g16", "g17", "g18", "g19"}
-    assert (plan["home"].pooled_changes, plan["home"].reported.learned) == (15, sum(range(15)))
+    assert (plan["home"].other_changes, plan["home"].reported.learned) == (15, sum(range(15)))
 
 
 def test_a_group_that_began_again_between_scrapes_adds_only_its_new_changes():

@@ -18,7 +18,7 @@ from denband.serving.state.summaries import EventCount, Summary
 
 MOST_LABELLED = 1_000
 GROUP_COST = 3
-# The label of the pooled groups. A group that really has this name is always among them.
+# The label of the groups that have no series of their own. A group that really has this name is always among them.
 OTHERS = "(other)"
 
 GroupsByPlacement = dict[str, list[Summary]]
@@ -56,12 +56,12 @@ def updated_series(old: SeriesByPlacement, groups: GroupsByPlacement, most: int 
     for placement, series in new.items():
         _count_announcements(series, groups[placement])
         _sum_events(series, groups[placement])
-        _sum_pooled(series, [summary for summary in groups[placement] if summary.group not in series.labelled])
+        _sum_others(series, [summary for summary in groups[placement] if summary.group not in series.labelled])
     return new
 
 
 def _label_busiest(all_series: SeriesByPlacement, groups: GroupsByPlacement, most: int) -> None:
-    """A group with an announcement counted in the pool stays there, or that would be counted twice."""
+    """A group with an announcement counted among the others stays there, or that would be counted twice."""
     free = most - sum(len(series.labelled) for series in all_series.values())
     eligible = (
         (-summary.learned, placement, summary.group)
@@ -76,32 +76,32 @@ def _label_busiest(all_series: SeriesByPlacement, groups: GroupsByPlacement, mos
 
 def _count_announcements(series: PlacementSeries, summaries: list[Summary]) -> None:
     changes = {summary.group: summary.changes for summary in summaries if summary.changes}
-    new, pooled = _new_since(series.counted, changes, series.labelled)
+    new, others = _new_since(series.counted, changes, series.labelled)
     series.counted = changes
     series.changes += new
-    series.pooled_changes += pooled
+    series.other_changes += others
 
     shifts = {summary.group: summary.level_shifts for summary in summaries if summary.level_shifts}
-    new, pooled = _new_since(series.counted_level_shifts, shifts, series.labelled)
+    new, others = _new_since(series.counted_level_shifts, shifts, series.labelled)
     series.counted_level_shifts = shifts
     series.level_shifts += new
-    series.pooled_level_shifts += pooled
+    series.other_level_shifts += others
 
 
 def _new_since(before: dict[str, int], now: dict[str, int], labelled: set[str]) -> tuple[int, int]:
-    """How much each group's count has grown in all, and how much of that is in the pool."""
-    total = pooled = 0
+    """How much each group's count has grown in all, and how much of that is among the others."""
+    total = others = 0
     for group, count in now.items():
         counted = before.get(group, 0)
         # A group with fewer than before was forgotten, and has begun again.
         new = count - counted if count >= counted else count
         total += new
-        pooled += new * (group not in labelled)
-    return total, pooled
+        others += new * (group not in labelled)
+    return total, others
 
 
 def _sum_events(series: PlacementSeries, summaries: list[Summary]) -> None:
-    """As for the pooled groups, a step in which a count falls is skipped."""
+    """As in `_sum_others`, a step in which a count falls is skipped."""
     seen: defaultdict[str, EventCount] = defaultdict(EventCount)
     for summary in summaries:
         for name, counts in summary.events.items():
@@ -114,10 +114,10 @@ def _sum_events(series: PlacementSeries, summaries: list[Summary]) -> None:
     series.events_seen, series.events = dict(seen), reported
 
 
-def _sum_pooled(series: PlacementSeries, pooled: list[Summary]) -> None:
-    if not pooled and series.reported is None:
+def _sum_others(series: PlacementSeries, others: list[Summary]) -> None:
+    if not others and series.reported is None:
         return
-    seen = {name: sum([getattr(summary, name) for summary in pooled]) for name in Sums.__struct_fields__}
+    seen = {name: sum([getattr(summary, name) for summary in others]) for name in Sums.__struct_fields__}
     growth = {name: total - getattr(series.seen, name) for name, total in seen.items()}
     series.seen = Sums(**seen)
     series.reported = series.reported or Sums()

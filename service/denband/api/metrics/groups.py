@@ -79,17 +79,22 @@ def group_families(groups: GroupsByPlacement, all_series: SeriesByPlacement) -> 
 
 
 def placement_families(groups: GroupsByPlacement, all_series: SeriesByPlacement, now: float) -> Iterator[Metric]:
-    for name, kind, total in (
-        ("change_points", "Changes", "changes"),
-        ("level_shifts", "Level shifts", "level_shifts"),
-    ):
-        meaning = f"{kind} announced in all groups, forgotten ones too."
-        counter = CounterMetricFamily(f"denband_placement_{name}", meaning, labels=["placement"])
-        for placement, series in sorted(all_series.items()):
-            counter.add_metric([placement], getattr(series, total))
-        yield counter
+    yield from _announcement_families(all_series)
     yield from _event_families(all_series)
+    yield from _placement_gauges(groups, now)
 
+
+def _announcement_families(all_series: SeriesByPlacement) -> Iterator[Metric]:
+    labels, where = ["placement"], "announced in all groups, forgotten ones too."
+    changes = CounterMetricFamily("denband_placement_change_points", f"Changes {where}", labels=labels)
+    shifts = CounterMetricFamily("denband_placement_level_shifts", f"Level shifts {where}", labels=labels)
+    for placement, series in sorted(all_series.items()):
+        changes.add_metric([placement], series.changes)
+        shifts.add_metric([placement], series.level_shifts)
+    yield from (changes, shifts)
+
+
+def _placement_gauges(groups: GroupsByPlacement, now: float) -> Iterator[Metric]:
     def has_changed(group: Summary) -> bool:
         return now - group.last_change_time < RECENT_SECONDS
 
@@ -149,9 +154,9 @@ def _labelled(placement: str, series: PlacementSeries, summaries: list[Summary])
             placement,
             OTHERS,
             policy="",
-            changes=series.pooled_changes,
+            changes=series.other_changes,
             last_change_began=max(map(_change_began, others), default=0),
-            level_shifts=series.pooled_level_shifts,
+            level_shifts=series.other_level_shifts,
             last_level_shift_began=max((summary.last_level_shift_began for summary in others), default=0),
             level_is_off=any(summary.level_is_off for summary in others),
             experts=max((summary.experts for summary in others), key=len, default=[]),

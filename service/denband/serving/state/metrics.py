@@ -28,20 +28,20 @@ class Sums(Struct, array_like=True, frozen=True):
 
 
 class PlacementSeries(Struct, array_like=True):
-    """Which of a placement's groups have series of their own, and the totals of those that are pooled."""
+    """Which of a placement's groups have series of their own, and the totals of the others."""
 
     labelled: set[str] = set()
-    # The change points counted so far: of each group that has any, of all groups ever, and of the pooled ones.
+    # The change points counted so far: of each group that has any, of all groups ever, and of the others.
     counted: dict[str, int] = {}
     changes: int = 0
-    pooled_changes: int = 0
-    # The pooled groups' sums as last seen, and as reported. None until a group has been pooled.
+    other_changes: int = 0
+    # The others' sums as last seen, and as reported. None until there has been such a group.
     seen: Sums = Sums()
     reported: Sums | None = None
     # As for change points.
     counted_level_shifts: dict[str, int] = {}
     level_shifts: int = 0
-    pooled_level_shifts: int = 0
+    other_level_shifts: int = 0
     # Each event's sums over all groups, as last seen and as reported.
     events_seen: dict[str, EventCount] = {}
     events: dict[str, EventCount] = {}

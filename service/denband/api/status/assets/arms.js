@@ -10,18 +10,18 @@ const BEST_LISTED = 2;
 const FRESH_SECONDS = 10;
 
 // An arm keeps its colour for as long as it is among those drawn, whatever its rank.
-const slots = new Map();
+const colours = new Map();
 
 function assignColours({ timeline }) {
   const area = new Map();
   for (const { shares } of timeline) for (const [id, share] of Object.entries(shares)) area.set(id, (area.get(id) ?? 0) + share);
   const drawn = [...area.keys()].sort((a, b) => area.get(b) - area.get(a)).slice(0, COLOURS).sort();
-  for (const id of slots.keys()) if (!drawn.includes(id)) slots.delete(id);
-  const free = Array.from({ length: COLOURS }, (_, slot) => slot).filter((slot) => ![...slots.values()].includes(slot));
-  for (const id of drawn) if (!slots.has(id)) slots.set(id, free.shift());
+  for (const id of colours.keys()) if (!drawn.includes(id)) colours.delete(id);
+  const free = Array.from({ length: COLOURS }, (_, colour) => colour).filter((colour) => ![...colours.values()].includes(colour));
+  for (const id of drawn) if (!colours.has(id)) colours.set(id, free.shift());
 }
 
-const colourOf = (id) => (slots.has(id) ? `colour-${slots.get(id)}` : "colour-other");
+const colourOf = (id) => (colours.has(id) ? `colour-${colours.get(id)}` : "colour-other");
 const armName = (id) => html("span", { class: `name dot ${colourOf(id)}`, title: id }, named(id));
 
 // `isShared` says that the existing ranker chooses some of the pages.
@@ -32,7 +32,7 @@ export function winnersCard(standings, isShared) {
   const { arms, shown, notes, as_of: asOf } = standings;
   const age = secondsSince(asOf) > FRESH_SECONDS ? `, added up ${ago(asOf)}` : "";
   // An arm that is drawn is listed too, since the table is the chart's legend.
-  const listed = arms.filter((arm, rank) => rank < LISTED || slots.has(arm.id));
+  const listed = arms.filter((arm, rank) => rank < LISTED || colours.has(arm.id));
   const [best] = listed.filter((arm) => arm.estimate).sort((a, b) => b.estimate.value - a.estimate.value);
   const title = [head.title, best && html("span", { class: "best" }, html("span", { class: "muted" }, "Best estimate"), armName(best.id))];
   const remarks = [...(isShared ? ["Shares include the pages that your existing ranker chose."] : []), ...notes];
@@ -49,7 +49,7 @@ function shareChart(timeline) {
   const periods = timed(timeline);
   const [first, last] = [periods[0].start, periods.at(-1).end];
   const [x, clock] = [scale(first, last), clockFor(last - first)];
-  const drawn = [...slots.keys()].sort((a, b) => slots.get(a) - slots.get(b));
+  const drawn = [...colours.keys()].sort((a, b) => colours.get(a) - colours.get(b));
   const column = ({ start, end, shown, shares }) => {
     const ofArms = new Map(Object.entries(shares));
     const bar = (colour, top, height) => svg("rect", { class: colour, x: x(start), width: x(end) - x(start), y: top, height });

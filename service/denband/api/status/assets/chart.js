@@ -4,7 +4,7 @@ import { html, muted, svg } from "./dom.js";
 import { amount, exactPercent, plural, rate } from "./format.js";
 import { clockFor, plot, scale, timed } from "./plot.js";
 
-// Periods are pooled into points of about this many clicks, or chance would drown the trend.
+// Periods are merged into points of about this many clicks, or chance would drown the trend.
 const CLICKS_A_POINT = 30;
 const [FEWEST_POINTS, MOST_POINTS] = [10, 50];
 const COLOURS = 6;
@@ -17,7 +17,7 @@ export function rewardChart(group, reward) {
   const first = periods[0].start;
   const last = Math.max(first + 1, ...periods.map((period) => period.end));
   const clicks = group.learned * Math.min(Math.abs(group.mean_reward), 1);
-  const points = pooled(periods, (last - first) / Math.min(Math.max(clicks / CLICKS_A_POINT, FEWEST_POINTS), MOST_POINTS));
+  const points = merged(periods, (last - first) / Math.min(Math.max(clicks / CLICKS_A_POINT, FEWEST_POINTS), MOST_POINTS));
   const levels = ticks(points.map((point) => point.mean));
   const [x, y, clock] = [scale(first, last), scale(levels.at(-1), levels[0]), clockFor(last - first)];
   const line = points.map((point) => `${x((point.start + point.end) / 2)},${y(point.mean)}`);
@@ -44,7 +44,7 @@ export function rewardChart(group, reward) {
         ),
       ],
       overlay: kinds.map(([kind, , changes]) => changes.map(marker(kind))),
-      below: group.detects_changes && html("div", { class: "reigns" }, reigns(periods, last).map((reign) => band(reign, x))),
+      below: group.detects_changes && html("div", { class: "tenures" }, tenures(periods, last).map((tenure) => band(tenure, x))),
     }),
     html("p", { class: "legend small muted" },
       html("span", { class: "of-reward" }, "Mean reward"),
@@ -53,7 +53,7 @@ export function rewardChart(group, reward) {
   ];
 }
 
-function pooled(periods, shortest) {
+function merged(periods, shortest) {
   const points = [];
   for (const { start, end, rewards, mean_reward: mean } of periods) {
     const open = points.at(-1);
@@ -77,12 +77,12 @@ function ticks(values) {
   return Array.from({ length: Math.ceil(high / step) - lowest + 1 }, (_, index) => (lowest + index) * step);
 }
 
-function reigns(periods, last) {
+function tenures(periods, last) {
   const starts = periods.filter((period, index) => period.expert !== periods[index - 1]?.expert);
   return starts.map(({ expert, start }, index) => ({ expert, start, end: starts[index + 1]?.start ?? last }));
 }
 
 const band = ({ expert, start, end }, x) =>
-  html("div", { class: `reign ${expertClass(expert)}`, title: `Expert ${expert} served`, style: { left: `${x(start)}%`, width: `${x(end) - x(start)}%` } },
+  html("div", { class: `tenure ${expertClass(expert)}`, title: `Expert ${expert} served`, style: { left: `${x(start)}%`, width: `${x(end) - x(start)}%` } },
     html("span", {}, html("span", {}, "Expert "), String(expert)),
   );
