@@ -49,7 +49,7 @@ async def scraper(store):
     yield new
     for service in services:
         await service.inspector.reports.aclose()
-        await service.judge.totals.aclose()
+        await service.standings.totals.aclose()
 
 
 async def read(worker):

@@ -12,7 +12,7 @@ from denband.cli._json import print_json
 if TYPE_CHECKING:
     from denband.demo.story import Announcement
 
-MOST_EVENTS = 10_000
+MOST_ANNOUNCEMENTS = 10_000
 # A shop would give up far sooner, but a demo should survive a busy laptop.
 PATIENCE_SECONDS = 10
 
@@ -49,7 +49,7 @@ def command(
 
     # Being terminated cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    events: deque[Announcement] = deque(maxlen=MOST_EVENTS)
+    told: deque[Announcement] = deque(maxlen=MOST_ANNOUNCEMENTS)
     with ExitStack() as stack:
         # With a transport given, no proxy from the environment comes between the demo and its own service.
         transport = None if url else httpx.HTTPTransport()
@@ -62,16 +62,16 @@ def command(
         say(f"Three cities shop. The bandit serves {ROLLOUT:.0%} of shoppers, and shadows the old ranker for the rest.")
         say("The service is told only what was clicked and ordered. Ctrl-C stops.\n")
         with suppress(KeyboardInterrupt):
-            for event in story.run(rate, seconds or math.inf):
-                events.append(event)
-                say(_line(event))
+            for news in story.run(rate, seconds or math.inf):
+                told.append(news)
+                say(_line(news))
     if as_json:
-        result = {"placement": PLACEMENT, "decisions": story.decisions, "report": story.report, "events": list(events)}
+        result = {"placement": PLACEMENT, "decisions": story.decisions, "report": story.report, "events": list(told)}
         print_json(result)
     else:
         say(f"\n{story.decisions:,} decisions. {story.report.get('reason', '')}")
 
 
-def _line(event: "Announcement") -> str:
-    heading, colour = _HEADINGS[event.kind]
-    return f"{event.seconds:6.1f} s  {click.style(f'{heading:<16}', fg=colour)} {event.group or 'all':<7} {event.text}"
+def _line(news: "Announcement") -> str:
+    heading, colour = _HEADINGS[news.kind]
+    return f"{news.seconds:6.1f} s  {click.style(f'{heading:<16}', fg=colour)} {news.group or 'all':<7} {news.text}"

@@ -44,6 +44,10 @@ class Findings(Judgement, kw_only=True):
     live: Interval | None = None
     rollout: Sides | None = None
 
+    @property
+    def deciding_lift(self) -> Interval | None:
+        return self.rollout.lift if self.rollout and self.basis == "rollout" else self.lift
+
 
 class Recent(Findings, kw_only=True):
     """The findings since midnight UTC at the start of yesterday."""
@@ -105,7 +109,7 @@ def findings(sums: Sums) -> Findings:
     )
     options = [_judged(seen, off_policy(sums, source, rewards), sums) for source in SOURCES if source in sums]
     if options:
-        found = min(options, key=lambda option: option.lift.high - option.lift.low if option.lift else float("inf"))
+        found = min(options, key=lambda option: option.lift.width if option.lift else float("inf"))
     elif seen.logged:
         found = _unsupported(seen, "The existing ranker never randomises, or sends no probabilities.")
     else:

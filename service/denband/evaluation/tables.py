@@ -120,7 +120,7 @@ def _deciding_lift(found: Findings) -> str:
         return f"{_deciding_lift(found.recent)}, lately"
     if found.relative_lift:
         return found.relative_lift.as_percentage()
-    return _shown(found.rollout.lift if found.rollout and found.basis == "rollout" else found.lift)
+    return _shown(found.deciding_lift)
 
 
 def _mean(reward: float | None) -> str:

@@ -132,7 +132,9 @@ class Tally:
     def state(self) -> State:
         self.sum_pending()
         state: State = {"version": _VERSION, "days": {str(day): sums for day, sums in self._days.items()}}
-        return state | {"events": {name: each.state() for name, each in self.events.items()}} if self.events else state
+        if self.events:
+            state["events"] = {name: each.state() for name, each in self.events.items()}
+        return state
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -142,9 +144,6 @@ class Tally:
         tally._days = {int(day): sums for day, sums in state["days"].items()}
         tally.events = {name: Tally.from_state(each) for name, each in state.get("events", {}).items()}
         return tally
-
-    def _of_event(self, name: str) -> "Tally":
-        return self.events.get(name) or self.events.setdefault(name, Tally())
 
     def sum_pending(self) -> None:
         """The last bits of the sums depend on when this is done."""
@@ -156,6 +155,9 @@ class Tally:
             self._days[self._day] = _combined([self._days.get(self._day, {}), *parts])
             self._pending = []
             self._merge_old_days()
+
+    def _of_event(self, name: str) -> "Tally":
+        return self.events.get(name) or self.events.setdefault(name, Tally())
 
     def _merge_old_days(self) -> None:
         last_old = max(self._days, default=0) - RECENT_DAYS

@@ -48,7 +48,9 @@ def reported(
 
 def _blank(declared: Declared, slots: int, slot: int, silence: float | None, pages: int) -> Events:
     each = [
-        EventRewards(name, weight, [None] * slots, *((None, 0.0) if name == declared.first else (silence, inf)))
+        EventRewards(name, weight, [None] * slots, None)
+        if name == declared.first
+        else EventRewards(name, weight, [None] * slots, silence, window=inf)
         for name, weight in declared.weights.items()
     ]
     return Events(each, pages, [other for other in range(slots) if other != slot])

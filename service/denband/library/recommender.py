@@ -26,7 +26,7 @@ from denband.library.seeding import seeded
 from denband.models.events.blend import AnyBlend, EventsBlend, explain_own
 from denband.models.model import Model
 from denband.models.sharing.blend import Blend
-from denband.serving.admin.asking import GROUPS_ASKED, Source, ask
+from denband.serving.admin.asking import GROUPS_ASKED, AskedGroup, ask
 from denband.serving.admin.totals import by_traffic
 from denband.serving.catalogue import ItemChecker
 from denband.serving.decide.choosing import add_explanations, choose, constraints_for, ranked_indices
@@ -40,6 +40,7 @@ from denband.serving.requests import (
     Recommend,
     Shown,
     check_list_length,
+    no_group,
     slot_of,
     slots_of,
 )
@@ -48,6 +49,7 @@ from denband.serving.state.log import Settled
 from denband.serving.state.metrics import Total
 from denband.serving.state.own_ids import candidates_digest
 from denband.serving.state.placements import Placement, configured
+from denband.serving.state.waiting import Decision
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -112,7 +114,7 @@ class Recommender:
         if call.foregone is not None:
             return call.foregone
         outcome = decode_json(call.content(), Feedback)
-        _check_was_issued(outcome.decision_id)
+        _refuse_issued_id(outcome.decision_id)
         arm = None if outcome.arm is None else str(outcome.arm)
         with self._lock:
             remembered = self._decisions.get(outcome.decision_id)
@@ -132,7 +134,7 @@ class Recommender:
         if call.foregone is not None:
             return call.foregone
         request = decode_json(call.content(), Shown)
-        _check_was_issued(request.decision_id)
+        _refuse_issued_id(request.decision_id)
         with self._lock:
             remembered = self._decisions.get(request.decision_id)
         if remembered is None:
@@ -156,10 +158,10 @@ class Recommender:
             total, sources = Total(ArmCounts(), time.time(), 0.0), []
             total.value.absorb((each.arm_counts() for each in groups.values()), total.time)
             for summary in by_traffic(taught, GROUPS_ASKED):
-                asked, settings = groups[summary.group], self._placement(placement)
-                blend = _blend(settings, asked, self._pools.for_page(settings, self._groups[placement], asked))
+                asked, known = groups[summary.group], self._placement(placement)
+                blend = _blend(known, asked, self._pools.for_page(known, self._groups[placement], asked))
                 latest = list(islice(reversed(asked.log), _LATEST_OUTCOMES))[::-1]
-                sources.append(Source(summary, blend, asked.list_length, latest, asked.arm_counts().features))
+                sources.append(AskedGroup(summary, blend, asked.list_length, latest, asked.arm_counts().features))
             return _as_json(ask(total, len(taught), sources, self._items.get(placement, {})))
 
     def configure(self, placement: str = DEFAULT_NAME, **changes: Any) -> Json:
@@ -196,7 +198,7 @@ class Recommender:
 
     def _group(self, placement: str, name: str) -> Group:
         if name not in self._groups.get(placement, {}):
-            raise NotFoundError(f"placement {placement!r} has no group {name!r}")
+            raise no_group(placement, name)
         return self._groups[placement][name]
 
     def _recommend(self, request: Recommend, decision_id: str) -> Recommendation:
@@ -221,27 +223,27 @@ class Recommender:
 
         answer.decision_id, answer.recorded = decision_id, True
         if request.explain:
-            indices = ranked_indices(answer, offer)
-            explanations = explain_own(blend, offer, indices, group.model)
-            if pool and blend.weight:
-                explanations = blend.explain(offer, indices, explanations, pool)
-            add_explanations(answer, explanations)
+            _explain(answer, offer, blend, group.model, pool)
         self._groups.setdefault(request.placement, groups)[request.group] = group
         self._pools.keep(request.placement, pool)
         group.list_length = group.list_length or offer.list_length
         group.decisions += 1
         self._pages += 1
+        self._remember(answer, decision, group, candidates)
+        return answer
+
+    def _remember(self, answer: Recommendation, decision: Decision, group: Group, candidates: bytes) -> None:
+        """Also learns the rewards that came first. `candidates` is their digest."""
         # The caller may change the answer's list of arms. There is no report or export that would need the rest.
         decision.arms, decision.evidence, decision.others = list(answer.arms), None, None
         slots = set(range(len(answer.arms)))
         remembered = Remembered(group, self._clock.next(), decision, candidates, msgpack.encode(answer), slots)
-        remembered.event_bytes = event_bytes(len(slots), len(placement.settings.events))
-        self._decisions.add(decision_id, remembered)
-        for (arm, event), reward in self._decisions.take_held(decision_id).items():
+        remembered.event_bytes = event_bytes(len(slots), len(self._placement(group.placement).settings.events))
+        self._decisions.add(answer.decision_id, remembered)
+        for (arm, event), reward in self._decisions.take_held(answer.decision_id).items():
             # As in the service, a held reward that fits no slot is let go.
             with suppress(InvalidInputError):
                 self._learn(remembered, arm, event, reward)
-        return answer
 
     def _learn(self, remembered: Remembered, arm: str | None, event: str | None, reward: float) -> bool:
         """False if the arm's slot has already had a reward for this event."""
@@ -273,7 +275,15 @@ def _blend(placement: Placement, group: Group, pool: Model | None) -> AnyBlend:
     return EventsBlend(plain, events.weighting(declared)) if declared else plain
 
 
-def _check_was_issued(decision_id: str) -> None:
+def _explain(answer: Recommendation, offer: Offer, blend: AnyBlend, own: Model, pool: Model | None) -> None:
+    indices = ranked_indices(answer, offer)
+    explanations = explain_own(blend, offer, indices, own)
+    if pool and blend.weight:
+        explanations = blend.explain(offer, indices, explanations, pool)
+    add_explanations(answer, explanations)
+
+
+def _refuse_issued_id(decision_id: str) -> None:
     if decision_id.startswith(PREFIX):
         raise NotFoundError("this recommender never issued that decision_id")
 

@@ -93,10 +93,8 @@ async def _migrate_group(store: Store, keys: GroupKeys, registry: Registry) -> N
             changed = migrated_values(keys, values, registry, listed)
             if not changed:
                 return
-            if (
-                await store.run([PROGRESS.require(keys, values[keys.progress]), *groups.put_values(changed)])
-                is not None
-            ):
+            unchanged = PROGRESS.require(keys, values[keys.progress])
+            if await store.run([unchanged, *groups.put_values(changed)]) is not None:
                 return
 
 

@@ -131,6 +131,14 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]])
     await asyncio.gather(*(work() for _ in range(min(len(pending), AT_ONCE))))
 
 
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Wait until they have stopped, however they end."""
+    stopping = list(tasks)
+    for task in stopping:
+        task.cancel()
+    await asyncio.gather(*stopping, return_exceptions=True)
+
+
 def chunks(items: Sequence[T], size: int = AT_ONCE) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -10,8 +10,8 @@ from random import Random
 from denband.errors import DenbandError, UnavailableError
 from denband.serving import warming
 from denband.serving.admin.inspecting import Inspector
-from denband.serving.admin.judging import Judge
 from denband.serving.admin.managing import Manager
+from denband.serving.admin.standings import StandingsReader
 from denband.serving.catalogue import Catalogue
 from denband.serving.decide.blending import Blender
 from denband.serving.decide.deciding import Decider
@@ -19,6 +19,7 @@ from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import FRESH_SECONDS, Groups
 from denband.serving.heartbeat import Heartbeat
 from denband.serving.migration import migrate
+from denband.serving.pacing import cancel_all
 from denband.serving.rewards.confirming import Confirmer
 from denband.serving.rewards.expiring import OwnIdExpirer
 from denband.serving.rewards.history import Importer
@@ -82,7 +83,7 @@ class Service:
         self.expirer = OwnIdExpirer(store, placements, self.heartbeat)
         self.inspector = Inspector(store, self.ensembles)
         blender = Blender(store, self.groups, self.pools, self.ensembles)
-        self.judge = Judge(store, placements, self.inspector, self.groups, self.catalogue, blender.blend)
+        self.standings = StandingsReader(store, placements, self.inspector, self.groups, self.catalogue, blender.blend)
         self.manager = Manager(
             store, placements, self.groups, self.learner, self.seeder, self.replacer, clock, self.propagated
         )
@@ -127,15 +128,13 @@ class Service:
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
             for part in (
                 self._scheduler,
                 self.confirmer,
                 self.retractor,
                 self.inspector.reports,
-                self.judge.totals,
+                self.standings.totals,
                 self.pools,
             ):
                 await part.aclose()

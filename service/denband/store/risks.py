@@ -13,7 +13,7 @@ RISKS = {
 }
 
 
-def judge(info: dict[str, str] | None) -> set[str]:
+def shown_by(info: dict[str, str] | None) -> set[str]:
     """One primary's risks. They come from INFO, because managed services forbid CONFIG."""
     if info is None:
         return {UNKNOWN}

@@ -31,8 +31,7 @@ def lift_families(reports: dict[str, Report]) -> Iterator[Metric]:
     )
     for placement, overall in sorted(reports.items()):
         for event, found in overall.events.items():
-            lift = found.rollout.lift if found.rollout and found.basis == "rollout" else found.lift
-            _add_bounds(of_events, [placement, event], lift)
+            _add_bounds(of_events, [placement, event], found.deciding_lift)
         for period, findings in (("all", overall), ("recent", overall.recent)):
             for verdict in get_args(Verdict):
                 verdicts.add_metric([placement, period, verdict], verdict == findings.verdict)

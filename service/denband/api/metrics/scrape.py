@@ -58,7 +58,7 @@ class Scraper:
                 groups, series = await read_groups_and_series(self._service)
                 shadowed = {name: [each for each in found if each.in_shadow] for name, found in groups.items()}
                 reports = await self._service.inspector.reports.of_placements(shadowed, FRESH_SECONDS)
-                arms = await self._service.judge.totals.of_placements(groups, FRESH_SECONDS)
+                arms = await self._service.standings.totals.of_placements(groups, FRESH_SECONDS)
             families = chain(
                 group_families(groups, series),
                 placement_families(groups, series, time.time()),

@@ -46,7 +46,7 @@ async def get_arms(service: Serving, name: NameInPath, group: OptionalName = Non
     """Who wins, for whom and why: in the whole placement, or in one of its groups."""
     inspector = service.inspector
     groups = await inspector.summaries(name) if group is None else [await inspector.summary(name, group)]
-    return answer(await service.judge.standings(name, groups))
+    return answer(await service.standings.read(name, groups))
 
 
 @router.get("/placements/{name:text}/overview", **described(Overview))
@@ -57,7 +57,7 @@ async def get_overview(request: Request, service: Serving, name: NameInPath) -> 
     busiest = await service.inspector.groups(groups, 0, LISTED)
     changes = await service.inspector.changes(groups, 0, LISTED)
     standings, report = await asyncio.gather(
-        service.judge.standings(name, groups),
+        service.standings.read(name, groups),
         service.inspector.reports.for_reader(name, [group for group in groups if group.in_shadow]),
     )
     learned = sum([group.learned for group in groups])

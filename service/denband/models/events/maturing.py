@@ -85,6 +85,20 @@ class _Clock(Struct, array_like=True):
     run: int = 0
     before_run: float = 0.0
 
+    def note_event(self) -> None:
+        """Find out whether events are sent in batches, and how long the pause between those is."""
+        pause = min(self.now - max(self.last_event, self.began), self.window)
+        if not self.run:
+            self.before_run = pause
+        self.run += 1
+        if self.now > self.pause_end + PAUSES_REMEMBERED * self.pause:
+            self.pause = 0.0
+        if self.expected >= IMPROBABLE_PAUSE:
+            self.pause, self.pause_end = pause, self.now
+        elif self.run == SMALLEST_BATCH and self.before_run > self.pause / 2:
+            self.pause, self.pause_end = max(self.before_run, self.pause), self.now
+        self.last_event, self.expected = self.now, 0.0
+
 
 class Maturing:
     def __init__(self) -> None:
@@ -152,15 +166,7 @@ class Maturing:
         clock = self._clock
         self._delays.add_event(delay)
         self._review()
-        pause = min(clock.now - max(clock.last_event, clock.began), clock.window)
-        clock.run, clock.before_run = clock.run + 1, clock.before_run if clock.run else pause
-        if clock.now > clock.pause_end + PAUSES_REMEMBERED * clock.pause:
-            clock.pause = 0.0
-        if clock.expected >= IMPROBABLE_PAUSE:
-            clock.pause, clock.pause_end = pause, clock.now
-        elif clock.run == SMALLEST_BATCH and clock.before_run > clock.pause / 2:
-            clock.pause, clock.pause_end = max(clock.before_run, clock.pause), clock.now
-        clock.last_event, clock.expected = clock.now, 0.0
+        clock.note_event()
         clock.brought = clock.brought % 1 + CATCHING_UP * (1 / self._delays.chance - 1)
         most = min(int(clock.brought), MOST_FOR_AN_EVENT)
         self._arm(seen.arm).learned += 1

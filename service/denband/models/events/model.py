@@ -144,9 +144,11 @@ class EventsModel:
 
     def _declare(self, weights: dict[str, float]) -> None:
         if list(weights) != list(self._weights):
-            heir = self._events.pop(UNNAMED, None)
+            if unnamed := self._events.pop(UNNAMED, None):
+                self._events[next(iter(weights))] = unnamed
+            # The declared ones go last, so that those that are dropped are the longest undeclared.
             for name in weights:
-                self._events[name], heir = heir or self._events.pop(name, None) or _Event(self._load(self._blank)), None
+                self._events[name] = self._events.pop(name) if name in self._events else _Event(self._load(self._blank))
             for name in list(self._events)[:-MOST_MODELS]:
                 del self._events[name]
         self._weights = weights

@@ -27,9 +27,7 @@ PAGES = 128
 MOST_FEATURE_BYTES = 2**19
 
 
-class Source(Struct):
-    """A group that is asked."""
-
+class AskedGroup(Struct):
     summary: Summary
     blend: AnyBlend
     list_length: int | None
@@ -39,7 +37,11 @@ class Source(Struct):
 
 
 def ask(
-    total: Total[ArmCounts], groups: int, sources: list[Source], items: Mapping[str, Item | None], paced: Pacer = iter
+    total: Total[ArmCounts],
+    groups: int,
+    sources: list[AskedGroup],
+    items: Mapping[str, Item | None],
+    paced: Pacer = iter,
 ) -> Standings:
     """`groups` is how many the counts stand for. `sources` are the busiest first, and `items` are registered."""
     counts = total.value
@@ -63,7 +65,9 @@ def ask(
     return standings(counts, found, notes, total.time)
 
 
-def _features_of(arms: list[str], sources: list[Source], items: Mapping[str, Item | None]) -> dict[str, StoredFeatures]:
+def _features_of(
+    arms: list[str], sources: list[AskedGroup], items: Mapping[str, Item | None]
+) -> dict[str, StoredFeatures]:
     """The latest of each of these arms, as far as they can be told."""
     seen: dict[str, StoredFeatures] = {}
     for source in reversed(sources):
@@ -88,7 +92,7 @@ def _candidates(features: dict[str, StoredFeatures], length: int | None) -> list
     return arms
 
 
-def _pages(sources: list[Source], paced: Pacer) -> list[Page]:
+def _pages(sources: list[AskedGroup], paced: Pacer) -> list[Page]:
     """Of each group, in proportion to its traffic."""
     now, pages = time.time(), []
     all_traffic = sum(traffic(source.summary, now) for source in sources)

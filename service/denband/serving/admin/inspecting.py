@@ -11,13 +11,14 @@ from typing import Any, Literal, TypeVar
 from cachetools import TTLCache
 from msgspec import structs
 
-from denband.errors import NotFoundError, UnreadableStateError
+from denband.errors import UnreadableStateError
 from denband.evaluation.report import PlacementReport, Report, report
 from denband.evaluation.tally import Tally
 from denband.serving import pacing
 from denband.serving.admin.totals import Totals
 from denband.serving.admin.views import ChangeList, GroupList, GroupView, group_view, in_group, period
 from denband.serving.pacing import chunks
+from denband.serving.requests import no_group
 from denband.serving.state import published, summaries, waiting
 from denband.serving.state.groups import HEADER, PROGRESS, Progress
 from denband.serving.state.keys import GROUP_ID_BYTES, GroupKeys, keys_named, placement_id
@@ -47,7 +48,7 @@ READ_AT_ONCE = 64
 
 T = TypeVar("T")
 Order = Literal["learned", "changed", "name"]
-Record = ChangeRecord | LevelShiftRecord
+Announcement = ChangeRecord | LevelShiftRecord
 Stored = list[tuple[Summary, bytes]]
 
 log = logging.getLogger("denband")
@@ -74,7 +75,7 @@ class Inspector:
     async def summary(self, placement: str, group: str) -> Summary:
         (listed,) = await self._store.read(summaries.get(keys_named(placement, group)))
         if not listed:
-            raise _no_group(placement, group)
+            raise no_group(placement, group)
         return summaries.decode(listed[0])
 
     async def groups(
@@ -93,7 +94,7 @@ class Inspector:
         keys = keys_named(placement, group)
         view = await self._view(placement, group)
         if view is None:
-            raise _no_group(placement, group)
+            raise no_group(placement, group)
         view.damage = view.damage or await self._unnoticed_damage(keys)
         if timeline and not view.damage:
             view.timeline = list(map(period, (await self._ensembles.current(keys)).spans))
@@ -101,12 +102,12 @@ class Inspector:
 
     async def changes(self, of_groups: list[Summary], since: float, limit: int) -> ChangeList:
         """The latest change points and level shifts that were announced from `since` on."""
-        changed = [each for each in of_groups if each.announcements and _last(each) >= since]
-        latest: list[tuple[Record, Summary]] = []
+        changed = [each for each in of_groups if each.announcements and _last_announced(each) >= since]
+        latest: list[tuple[Announcement, Summary]] = []
 
         def add(stored: Stored) -> None:
             for summary, changes in self.decoded(CHANGES.decode, "changes", stored):
-                records: list[Record] = [*changes.change_points[-limit:], *changes.level_shifts[-limit:]]
+                records: list[Announcement] = [*changes.change_points[-limit:], *changes.level_shifts[-limit:]]
                 latest.extend((record, summary) for record in records if record.time.timestamp() >= since)
             latest[:] = nlargest(limit, latest, key=lambda each: (each[0].time, each[0].began))
 
@@ -203,23 +204,18 @@ class Inspector:
         return group_view(summary, changes, decisions=progress.decisions + unsettled, dropped=progress.dropped)
 
 
-def _no_group(placement: str, group: str) -> NotFoundError:
-    return NotFoundError(f"placement {placement!r} has no group {group!r}")
-
-
 def _named_with(part: str, groups: list[Summary]) -> list[Summary]:
     folded = part.casefold()
     return [each for each in groups if folded in each.group.casefold()] if part else groups
 
 
-def _last(summary: Summary) -> float:
-    """When its last announcement was made."""
+def _last_announced(summary: Summary) -> float:
     return max(summary.last_change_time, summary.last_level_shift_time)
 
 
 _ORDERS: dict[Order, Callable[[Summary], tuple[float | str, ...]]] = {
     "learned": lambda each: (-each.learned, each.placement, each.group),
-    "changed": lambda each: (-_last(each), -each.learned, each.placement, each.group),
+    "changed": lambda each: (-_last_announced(each), -each.learned, each.placement, each.group),
     "name": lambda each: (each.group.casefold(), each.group, each.placement),
 }
 

@@ -11,6 +11,7 @@ from denband.serving.decision_ids import KeyClock
 from denband.serving.events.pointers import retract_pointers
 from denband.serving.groups import Groups
 from denband.serving.pacing import Turn, for_each
+from denband.serving.requests import no_group
 from denband.serving.sharing.replacing import Replacer
 from denband.serving.sharing.seeding import Seeder
 from denband.serving.state import own_ids, pools, retractions, schedule, summaries
@@ -79,26 +80,27 @@ class Manager:
         await self._replacer.pay_debts(keys.placement)
         await self._propagated()
         if not existed:
-            raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+            raise no_group(placement, group)
 
     async def forget_placement(self, placement: str) -> None:
         """The settings go last, so that a call that is cut short can be made again."""
+        its_id = placement_id(placement)
         await self._placements.sync()
         had_groups = await self._for_each_group(placement, self._groups.forget)
-        if not had_groups and placement_id(placement) not in self._placements.by_id:
+        if not had_groups and its_id not in self._placements.by_id:
             raise NotFoundError(f"there is no placement {placement!r}")
-        await self._seeder.erase(placement_id(placement))
-        await retractions.erase(self._store, placement_id(placement))
-        await own_ids.erase_claims(self._store, placement_id(placement))
+        await self._seeder.erase(its_id)
+        await retractions.erase(self._store, its_id)
+        await own_ids.erase_claims(self._store, its_id)
         # Only events leave pointers, and declaring them raises the revision.
-        if self._placements.get(placement_id(placement)).policy_revision:
-            await own_ids.erase_pointers(self._store, placement_id(placement))
-        await erase_totals(self._store, placement_id(placement))
+        if self._placements.get(its_id).policy_revision:
+            await own_ids.erase_pointers(self._store, its_id)
+        await erase_totals(self._store, its_id)
         await self._placements.remove(placement)
         await self._propagated()
         # Pages that came meanwhile made groups under the old settings.
         await self._for_each_group(placement, self._groups.forget)
-        await self._seeder.erase(placement_id(placement))
+        await self._seeder.erase(its_id)
 
     async def repair(self, placement: str, group: str) -> Repaired:
         await self._placements.sync()

@@ -41,10 +41,7 @@ class Totals(Generic[T]):
         self._one_at_a_time = asyncio.Lock()
 
     async def aclose(self) -> None:
-        tasks = list(self._adding.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await pacing.cancel_all(self._adding.values())
 
     async def for_reader(self, placement: str, groups: list[Summary]) -> Total[T]:
         """Soon. Until many groups have first been added up, it is the total of the busiest."""

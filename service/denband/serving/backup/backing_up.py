@@ -74,9 +74,8 @@ async def _copy_retractions(store: Store, file: BinaryIO) -> None:
 async def _copy_pool(store: Store, placement: bytes, file: BinaryIO) -> bytes | None:
     """Returns its identity. One that is left out is seeded again after a restore."""
     with suppress(UnreadableStateError, TrimmedError):
-        if (identity := await _pool_identity(store, placement)) and await _copy_group(
-            store, pool_keys(placement), file
-        ):
+        identity = await _pool_identity(store, placement)
+        if identity and await _copy_group(store, pool_keys(placement), file):
             return identity
     return None
 

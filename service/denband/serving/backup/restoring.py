@@ -10,6 +10,7 @@ from denband.errors import InvalidInputError, UnreadableStateError
 from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
 from denband.serving.migration import migrated_values
+from denband.serving.pacing import cancel_all
 from denband.serving.service import PROPAGATION_SECONDS
 from denband.serving.state import (
     Transaction,
@@ -107,8 +108,7 @@ async def _holding_windows_open(store: Store, since: float) -> AsyncIterator[Non
     try:
         yield
     finally:
-        holding.cancel()
-        await asyncio.gather(holding, return_exceptions=True)
+        await cancel_all([holding])
     await outages.declare(store, since)
 
 

@@ -97,10 +97,9 @@ class Ager:
             publishing.count_into(present.ensemble.summary, position.progress)
             if not keeping and all(base.offset < offset for base in survey.bases):
                 keeping = await present.as_base()
+            version = publishing.version_of(header, present.ensemble, position.progress.decisions)
             transaction = [
-                *publishing.conditions(
-                    keys, cached, publishing.version_of(header, present.ensemble, position.progress.decisions)
-                ),
+                *publishing.conditions(keys, cached, version),
                 SHELF.require(keys, shelf),
                 *bases.remove_between(keys, 0, offset),
                 *present.as_shelf(),
@@ -126,7 +125,7 @@ class Ager:
         while True:
             header, stored_progress = await self._store.read(HEADER.get(keys), PROGRESS.get(keys))
             if header != stored_header:
-                raise GroupChangedError("the group has changed meanwhile")
+                raise GroupChangedError
             progress = PROGRESS.decode(stored_progress)
             async for record in log.stored_records(self._store, keys, offset, progress.log_end):
                 oldest = min(oldest, log.oldest_time(record))

@@ -58,9 +58,11 @@ class Check:
         self.affected: dict[bytes, Survey] = {}
         # Why each of the groups that could not be read could not.
         self.damage: list[str] = []
+        # Those whose logs do not reach back to all that may match.
         self._short: list[Survey] = []
         # Those in which an own id may have been, if it is found nowhere.
         self._trimmed: list[Survey] = []
+        # The group and the key of each issued id, the callers' own ids, and those keys again by group.
         self._issued: dict[str, tuple[bytes, bytes]] = {}
         self._own_ids: frozenset[str] = frozenset()
         self._keys: defaultdict[bytes, set[bytes]] = defaultdict(set)
@@ -85,9 +87,8 @@ class Check:
             job.located = {group: list(each.found) for group, each in self.affected.items()}
             result.unknown_ids = await self._unknown_ids(job.decision_ids)
         short = self._short + (self._trimmed if self._own_ids.intersection(result.unknown_ids) else [])
-        result.out_of_reach = [
-            reach_of(each) for each in nlargest(MOST_LISTED, short, lambda each: each.beyond_reach.newest)
-        ]
+        shortest = nlargest(MOST_LISTED, short, lambda each: each.beyond_reach.newest)
+        result.out_of_reach = list(map(reach_of, shortest))
         causes = [shortfall(result.out_of_reach, by_id=bool(job.decision_ids))] if short else []
         result.detail = ". ".join(causes + self.damage[:1]) or None
 

@@ -16,8 +16,8 @@ from denband import limits
 from denband.errors import InvalidInputError, NotFoundError, UnavailableError, UnreadableStateError
 from denband.serving.decision_ids import KeyClock
 from denband.serving.groups import Groups
-from denband.serving.pacing import Turn, for_each
-from denband.serving.requests import Name
+from denband.serving.pacing import Turn, cancel_all, for_each
+from denband.serving.requests import Name, no_group
 from denband.serving.sharing.replacing import Replacer
 from denband.serving.state import retractions, summaries
 from denband.serving.state.keys import keys_named, placement_id
@@ -71,10 +71,7 @@ class Retractor:
         self._working: dict[bytes, asyncio.Task[None]] = {}
 
     async def aclose(self) -> None:
-        tasks = list(self._working.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._working.values())
 
     async def retract(self, placement: str, request: Retract, wait_seconds: float) -> Retraction:
         """The job goes on after the wait, whatever becomes of the caller."""
@@ -117,7 +114,7 @@ class Retractor:
 
         async def require(group: str) -> None:
             if await self._store.read(summaries.exists(keys_named(placement, group))) == [0]:
-                raise NotFoundError(f"placement {placement!r} has no group {group!r}")
+                raise no_group(placement, group)
 
         await self._placements.sync()
         if placement_id(placement) not in self._placements.by_id:
@@ -143,9 +140,8 @@ class Retractor:
                     raise
                 except Exception:
                     log.exception("A retraction failed")
-                    result = Retraction(
-                        id=job_id.hex(), status="failed", detail="It failed; the service's log says why"
-                    )
+                    detail = "It failed; the service's log says why"
+                    result = Retraction(id=job_id.hex(), status="failed", detail=detail)
                     await self._save(placement, Job("", job_id, result))
 
     async def _carry_out(self, placement: bytes, job_id: bytes) -> None:
@@ -160,8 +156,7 @@ class Retractor:
                     return
             steps.result()
         finally:
-            steps.cancel()
-            await asyncio.gather(steps, return_exceptions=True)
+            await cancel_all([steps])
 
     async def _take_steps(self, placement: bytes, job: Job, run: Run) -> None:
         await run.check()

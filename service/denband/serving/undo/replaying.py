@@ -68,9 +68,8 @@ class Replay:
         def copied() -> tuple[Ensemble, list[Shelved]]:
             return _restored(BaseState(codec.encode(ensemble.checkpoint()), shelf))
 
-        return cls(
-            store, keys, *await pacing.run(ensemble.nbytes * pacing.RECORD_BYTE_COST, copied, learning=True), turn
-        )
+        cost = ensemble.nbytes * pacing.RECORD_BYTE_COST
+        return cls(store, keys, *await pacing.run(cost, copied, learning=True), turn)
 
     async def start_anew(self) -> None:
         """Drop all that has been learned, but keep the policy and the place in the log."""

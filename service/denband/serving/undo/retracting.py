@@ -105,7 +105,7 @@ class GroupRetraction:
     async def _progress(self) -> Progress:
         progress = await PROGRESS.read(self._store, self._keys)
         if progress is None:
-            raise GroupChangedError("the group has been forgotten")
+            raise GroupChangedError
         return progress
 
     async def _unlearn(self, scrubber: Scrubber, stored_header: bytes, criteria: Criteria, survey: Survey) -> None:
@@ -157,7 +157,7 @@ class GroupRetraction:
                     HEADER.get(keys), PROGRESS.get(keys), summaries.get(keys)
                 )
                 if header != stored_header:
-                    raise GroupChangedError("the group has changed meanwhile")
+                    raise GroupChangedError
                 latest = PROGRESS.decode(stored_progress)
                 tail = [record async for record in log.stored_records(store, keys, checked_to, latest.log_end)]
                 if any(mark.criteria.match(each) for record in tail for each in record.settled):

@@ -24,6 +24,9 @@ MOST_BYTES = 2**18
 class GroupChangedError(UnavailableError):
     """The group is no longer as it was when the work began, so that must begin again."""
 
+    def __init__(self) -> None:
+        super().__init__("the group has changed meanwhile")
+
 
 class Scrubber:
     """Each write requires the group's header to be this one."""
@@ -32,11 +35,9 @@ class Scrubber:
         self._store, self._keys, self._stored_header, self._turn = store, keys, stored_header, turn
 
     async def write(self, transaction: Transaction, *, durable: bool = False) -> None:
-        if (
-            await self._store.run([HEADER.require(self._keys, self._stored_header), *transaction], durable=durable)
-            is None
-        ):
-            raise GroupChangedError("the group has changed meanwhile")
+        unchanged = HEADER.require(self._keys, self._stored_header)
+        if await self._store.run([unchanged, *transaction], durable=durable) is None:
+            raise GroupChangedError
 
     async def clear_waiting(self, is_unwanted: Callable[[Settled], bool]) -> None:
         """Afterwards each such decision has either gone, or is in the log."""
@@ -91,7 +92,7 @@ class Scrubber:
             HEADER.get(keys), PROGRESS.get(keys), *(waiting.is_waiting(keys, each.key) for each in decisions)
         )
         if stored_header != self._stored_header:
-            raise GroupChangedError("the group has changed meanwhile")
+            raise GroupChangedError
         progress = PROGRESS.decode(stored_progress)
         transaction = [HEADER.require(keys, stored_header), PROGRESS.require(keys, stored_progress)]
         for each in compress(decisions, found):

@@ -81,11 +81,8 @@ async def survey_log(
     )
     if not listed:
         raise NotFoundError("there is no such group")
-    summary, header, progress = (
-        summaries.decode(listed[0]),
-        HEADER.decode(stored_header),
-        PROGRESS.decode(stored_progress),
-    )
+    summary = summaries.decode(listed[0])
+    header, progress = HEADER.decode(stored_header), PROGRESS.decode(stored_progress)
     if header.damage:
         raise UnreadableStateError(header.damage)
     known = [ORIGIN, *bases.decode_index(index)]

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from rich.markup import escape
 
 from denband.policies.paper.denband import DenBand
 from denband.simulation import plots
@@ -29,7 +28,7 @@ def lastfm(lab: Lab, folder: Path) -> Report:
     experts = expert_tags(user, lab.first_seed)
     report.data |= {"lift": {name: summary(lift) for name, lift in lifts.items()}, "experts": experts}
     tag_rows = [
-        [str(each["expert"]), "{} to {}".format(*each["rounds"]), *(escape(", ".join(each[kind])) for kind in KINDS)]
+        [str(each["expert"]), "{} to {}".format(*each["rounds"]), *(", ".join(each[kind]) for kind in KINDS)]
         for each in experts
     ]
     report.tables += [

@@ -89,7 +89,7 @@ class Primary:
 
     async def risks(self) -> set[str]:
         self._check_open()
-        return risks.judge(await self.connection.info("memory", "persistence", "replication"))
+        return risks.shown_by(await self.connection.info("memory", "persistence", "replication"))
 
     async def aclose(self) -> None:
         """What is still queued fails."""

@@ -13,7 +13,7 @@ from denband.features.item import Item
 from denband.models.events.blend import AnyBlend, EventsBlend
 from denband.models.sharing.blend import Blend
 from denband.serving import pacing
-from denband.serving.admin.asking import GROUPS_ASKED, Source, ask
+from denband.serving.admin.asking import GROUPS_ASKED, AskedGroup, ask
 from denband.serving.admin.inspecting import Inspector
 from denband.serving.admin.totals import Totals, busiest
 from denband.serving.catalogue import Catalogue
@@ -40,7 +40,7 @@ class Blending(Protocol):
     ) -> Awaitable[Blend]: ...
 
 
-class Judge:
+class StandingsReader:
     def __init__(
         self,
         store: Store,
@@ -54,7 +54,7 @@ class Judge:
         self._groups, self._catalogue, self._blend = groups, catalogue, blend
         self.totals = Totals(store, "arms", ArmCounts, self._added_up)
 
-    async def standings(self, placement: str, of_groups: list[Summary]) -> Standings:
+    async def read(self, placement: str, of_groups: list[Summary]) -> Standings:
         """Of one group, or of all the placement's."""
         groups = [each for each in of_groups if each.learned]
         total, asked = await self.totals.for_reader(placement, groups), await busiest(groups, GROUPS_ASKED)
@@ -71,7 +71,7 @@ class Judge:
         await pacing.run(total.size, total.compact)
         return total
 
-    async def _source(self, group: Summary, log_bytes: int) -> Source | None:
+    async def _source(self, group: Summary, log_bytes: int) -> AskedGroup | None:
         """None if the group is damaged, or has just been forgotten."""
         keys = keys_named(group.placement, group.group)
         with suppress(NotFoundError, UnreadableStateError):
@@ -81,7 +81,7 @@ class Judge:
                 declared = self._placements.settings(keys.placement).declared
                 blend: AnyBlend = EventsBlend(plain, declared.weighting) if declared else plain
                 latest = await self._latest(keys, log_bytes)
-                return Source(group, blend, copy.header.list_length, latest, counts.features)
+                return AskedGroup(group, blend, copy.header.list_length, latest, counts.features)
         return None
 
     async def _latest(self, keys: GroupKeys, most_bytes: int) -> list[Settled]:
