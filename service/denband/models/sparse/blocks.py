@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from denband.compiled import entry
 from denband.models.sparse import tuning
-from denband.models.sparse.layout import LEVEL, MEMBER, NONE, Beliefs, Ensemble
-from denband.models.sparse.priors import own_variances, priors_of, usefulness
+from denband.models.sparse.layout import BLOCK, LEVEL, MEMBER, NONE, Beliefs, Ensemble
+from denband.models.sparse.priors import cells_of, own_variances, places_of, priors_of, usefulness
 from denband.policies.policy import Floats
 
 Entries = NDArray[np.intp]
@@ -25,7 +25,15 @@ MOST_MEMBERS = 128
 MOST_CELLS = 2**17
 
 
-def regrouped(beliefs: Beliefs, ensemble: Ensemble, *, slates: bool) -> Ensemble:
+def breadth_of(beliefs: Beliefs, ensemble: Ensemble) -> float:
+    """How many factors the arms that were lately shown have had. An id counts as one, and so does a whole list."""
+    crosses = beliefs.crosses.used
+    own_effects = np.flatnonzero(ensemble.weights["owner"][: len(crosses)] == np.arange(len(crosses)))
+    heats = np.bincount(crosses["field"][own_effects], crosses["heat"][own_effects], LEVEL + 1)
+    return float(np.minimum(heats / heats[LEVEL], 1).sum() - 1) if heats[LEVEL] else 0.0
+
+
+def regrouped(beliefs: Beliefs, ensemble: Ensemble, breadth: float, *, slates: bool) -> Ensemble:
     """The ensemble with the most useful weights in blocks."""
     weights = ensemble.weights[: len(beliefs.crosses.used)]
     claims = usefulness(beliefs) * np.where(weights["block"] == NONE, 1, TENURE)
@@ -46,46 +54,47 @@ def regrouped(beliefs: Beliefs, ensemble: Ensemble, *, slates: bool) -> Ensemble
     if not slates:
         claims[hosts] = np.inf
 
-    eligible = np.flatnonzero((blocks != NONE) & (is_own_effect | (claims[entries] > tuning.BLOCKED)))
+    # The more factors an arm has, the more its crosses are confounded between blocks, and the less a block helps.
+    least_claim = tuning.BLOCKED * max(tuning.BLOCKED_FOR_A_FACTOR * breadth, 1)
+    eligible = np.flatnonzero((blocks != NONE) & (is_own_effect | (claims[entries] > least_claim)))
     order = eligible[np.lexsort((-claims[entries[eligible]], blocks[eligible]))]
     entries, blocks = entries[order], blocks[order]
     places = np.arange(len(blocks)) - np.searchsorted(blocks, blocks)
     chosen = places < min(MOST_MEMBERS, (MOST_CELLS / len(hosts)) ** 0.5)
     entries, blocks, places = entries[chosen], blocks[chosen], places[chosen]
-    is_as_many = len(entries) == np.count_nonzero(ensemble.members["entry"] != NONE)
-    if is_as_many and (weights["block"][entries] == blocks).all():
+    if len(entries) == len(ensemble.members) and (weights["block"][entries] == blocks).all():
         return ensemble
     return _rebuilt(beliefs, ensemble, entries, blocks, places)
 
 
 def _rebuilt(beliefs: Beliefs, ensemble: Ensemble, entries: Entries, blocks: Entries, places: Entries) -> Ensemble:
-    """Weights that were together keep their covariance."""
-    weights, shape = ensemble.weights, (blocks.max() + 1, places.max() + 1)
-    was_block, was_place = np.full(shape, NONE), np.zeros(shape, int)
-    was_block[blocks, places], was_place[blocks, places] = weights["block"][entries], weights["member"][entries]
-    is_new = weights["block"][entries] == NONE
+    """The entries are in the order of their blocks and places. Weights that were together keep their covariance."""
+    weights, sizes = ensemble.weights, np.bincount(blocks)
+    was_block, was_place = weights["block"][entries], weights["member"][entries]
+    extents, members = np.zeros(len(sizes), BLOCK), np.zeros(len(entries), MEMBER)
+    extents["first"], extents["size"], extents["cell"] = sizes.cumsum() - sizes, sizes, (sizes**2).cumsum() - sizes**2
+    members["entry"], members["prior"] = entries, priors_of(beliefs, entries)
+    rebuilt = ensemble._replace(blocks=extents, members=members, covariances=np.zeros((sizes**2).sum()))
+    _carry_over(ensemble, was_block, was_place, own_variances(beliefs, ensemble, entries), rebuilt)
 
-    covariances = np.empty((*shape, shape[1]))
-    _carry_over(ensemble.covariances, was_block, was_place, covariances)
-    covariances[blocks[is_new], places[is_new], places[is_new]] = own_variances(beliefs, ensemble, entries[is_new])
-    members = np.zeros(shape, MEMBER)
-    members["entry"] = NONE
-    members["entry"][blocks, places] = entries
-    former_priors = ensemble.members["prior"][was_block, was_place][blocks, places]
-    members["prior"][blocks, places] = np.where(is_new, priors_of(beliefs, entries), former_priors)
-
-    former = ensemble.members["entry"]
-    weights["block"][former[former != NONE]] = weights["member"][former[former != NONE]] = NONE
+    weights["block"][ensemble.members["entry"]] = weights["member"][ensemble.members["entry"]] = NONE
     weights["block"][entries], weights["member"][entries] = blocks, places
-    return ensemble._replace(members=members, covariances=covariances)
+    return rebuilt
 
 
 @entry
-def _carry_over(former: Floats, was_block: Entries, was_place: Entries, covariances: Floats) -> None:
-    for block in range(len(covariances)):
-        blocks, places = was_block[block], was_place[block]
-        for one in range(len(blocks)):
-            row, former_row = covariances[block, one], former[blocks[one], places[one]]
-            for other in range(len(blocks)):
-                were_together = (blocks[other] == blocks[one]) & (blocks[one] != NONE)
-                row[other] = were_together * former_row[places[other]]
+def _carry_over(former: Ensemble, was_block: Entries, was_place: Entries, variances: Floats, rebuilt: Ensemble) -> None:
+    """`variances` are for the members that were in no block."""
+    for block in range(len(rebuilt.blocks)):
+        members = rebuilt.members[places_of(rebuilt, block)]
+        blocks, places = was_block[places_of(rebuilt, block)], was_place[places_of(rebuilt, block)]
+        for one in range(len(members)):
+            row = rebuilt.covariances[cells_of(rebuilt, block, one)]
+            if blocks[one] == NONE:
+                row[one] = variances[places_of(rebuilt, block)][one]
+                continue
+            members[one].prior = former.members[places_of(former, blocks[one])][places[one]].prior
+            former_row = former.covariances[cells_of(former, blocks[one], places[one])]
+            for other in range(len(members)):
+                if blocks[other] == blocks[one]:
+                    row[other] = former_row[places[other]]

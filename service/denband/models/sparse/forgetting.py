@@ -9,7 +9,7 @@ from denband.compiled import entry
 from denband.models.crosses.table import Record, Table, padded, table_of
 from denband.models.sparse import tuning
 from denband.models.sparse.layout import CROSSED, EXPERT, LEVEL, MOST_FIELDS, MOST_WEIGHTS, NONE, Beliefs, Ensemble
-from denband.models.sparse.priors import priors_of, usefulness
+from denband.models.sparse.priors import cells_of, places_of, priors_of, usefulness
 from denband.policies.policy import Floats
 
 # When the range must widen, it widens by this share more than it need, so that it seldom has to.
@@ -36,20 +36,18 @@ def renew(beliefs: Beliefs, ensemble: Ensemble, kept: Floats) -> None:
     lasting = kept**2 / (1 + (1 - kept**2) * priors * weights["precision"])
     weights["precision"] *= lasting
     weights["surplus"] *= lasting
-    members, covariances = ensemble.members, ensemble.covariances
-    in_blocks, places = kept[members["entry"]], np.arange(members.shape[1])
-    _scale_blocks(covariances, in_blocks)
-    covariances[:, places, places] += (1 - in_blocks**2) * members["prior"]
+    _renew_blocks(ensemble, kept[ensemble.members["entry"]])
 
 
 @entry
-def _scale_blocks(covariances: Floats, factors: Floats) -> None:
-    for block in range(len(factors)):
-        of_block = factors[block]
-        for one in range(len(of_block)):
-            row, factor = covariances[block, one], of_block[one]
-            for other in range(len(of_block)):
-                row[other] *= factor * of_block[other]
+def _renew_blocks(ensemble: Ensemble, kept_by_member: Floats) -> None:
+    for block in range(len(ensemble.blocks)):
+        members, kept = ensemble.members[places_of(ensemble, block)], kept_by_member[places_of(ensemble, block)]
+        for place in range(len(members)):
+            covariances, own = ensemble.covariances[cells_of(ensemble, block, place)], kept[place]
+            for other in range(len(members)):
+                covariances[other] *= own * kept[other]
+            covariances[place] += (1 - own**2) * members[place].prior
 
 
 def renew_tastes(beliefs: Beliefs, ensemble: Ensemble, kept: float) -> None:
@@ -146,8 +144,10 @@ def evict(beliefs: Beliefs, ensemble: Ensemble) -> tuple[Beliefs, Ensemble]:
     kept_fields = np.bincount(crosses["field"][kept], minlength=len(fields)) > 0
     kept_fields |= (fields["newcomers"] > 0) & ~idle & (not is_full)
     crosses["field"] = (np.cumsum(kept_fields) - 1)[crosses["field"]]
-    beliefs = beliefs._replace(crosses=_only(beliefs.crosses, kept), fields=_only(beliefs.fields, kept_fields))
-    return beliefs, ensemble._replace(weights=padded(weights[kept], kept.sum()))
+    # It will grow as large again before the next eviction.
+    crosses_kept = table_of(crosses.compress(kept), len(crosses))
+    beliefs = beliefs._replace(crosses=crosses_kept, fields=_only(beliefs.fields, kept_fields))
+    return beliefs, ensemble._replace(weights=padded(weights.compress(kept), len(crosses)))
 
 
 def forget_partners(beliefs: Beliefs, partners: list[int]) -> None:
@@ -174,4 +174,4 @@ def _most(worth: NDArray[np.number]) -> NDArray[np.bool_]:
 
 
 def _only(table: Table, kept: NDArray[np.bool_]) -> Table:
-    return table_of(table.used[kept])
+    return table_of(table.used.compress(kept))

@@ -57,6 +57,8 @@ FIELD = record_type(
 
 # The covariance of weights that rewards seldom tell apart. `prior` is the one that it was last brought into line with.
 MEMBER = record_type(entry="<i4", prior="<f4")
+# Blocks lie end to end. These are where one's members begin, how many they are, and where its covariances begin.
+BLOCK = record_type(first="<i4", size="<i4", cell="<i4")
 
 # The auditor's hypotheses. The first says that the expert is right. Each other says that a change began at some time:
 # in every weight, in those of one arm, back to a retired expert's, in the level alone, or in one field. Each *scope*
@@ -165,7 +167,8 @@ class Ensemble(NamedTuple):
     """All else that learning writes."""
 
     weights: Records  # of WEIGHT, with as much room as the crosses have
-    members: Records  # (blocks, width) of MEMBER
-    covariances: Floats  # (blocks, width, width)
+    blocks: Records  # of BLOCK
+    members: Records  # of MEMBER
+    covariances: Floats  # each block's square, row by row; the first is the level's variance
     hypotheses: Records  # (1 + scopes × AGES,) of HYPOTHESIS
     watched: Records  # of WATCH

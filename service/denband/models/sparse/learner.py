@@ -22,7 +22,7 @@ from denband.models.sparse.auditing import watching
 from denband.models.sparse.auditing.auditor import ADMISSIBLE, serve_all
 from denband.models.sparse.auditing.experts import Succession, Tenure, chances_of_change
 from denband.models.sparse.auditing.levels import AuditorsView, LevelWatch
-from denband.models.sparse.blocks import regrouped
+from denband.models.sparse.blocks import breadth_of, regrouped
 from denband.models.sparse.joining import revised_joins
 from denband.models.sparse.layout import EXPERT, LEVEL, MOST_FIELDS, MOST_WEIGHTS, NONE, Beliefs, Ensemble
 from denband.models.sparse.learning import learn_reward
@@ -35,8 +35,10 @@ from denband.models.sparse.storage import beliefs_from, beliefs_state, ensemble_
 from denband.policies.guard import LEAST_VALUES, WIDENING
 from denband.policies.policy import State
 
-# In rewards. Each gap between sweeps is longer than the last by the factor.
-SHORTEST_SWEEP_GAP, LONGEST_SWEEP_GAP, SWEEP_GAP_GROWTH = 4.0, 512.0, 1.1
+# In rewards. Each gap between two steps of the priors is longer than the last by the factor.
+SHORTEST_GAP, LONGEST_GAP, GAP_GROWTH = 4, 512.0, 1.1
+# A sweep of a model whose arms have many factors is costly, so it waits for one step for every so many, up to the most.
+FACTORS_FOR_A_STEP, MOST_STEPS = 2.5, 8.0
 # Weights are evicted when their number has grown by half, and by this many more.
 EVICTION_SLACK = 4_096
 # One serving copy in this many shuffles the arms: while the level is low, and while it is unclear whether the level
@@ -54,14 +56,21 @@ class _Calendar(msgspec.Struct, array_like=True):
 
     # In rewards.
     next_sweep: int = 0
-    sweep_gap: float = SHORTEST_SWEEP_GAP
+    gap: float = float(SHORTEST_GAP)
+    # How many steps the priors take at that sweep.
+    steps_due: float = 1.0
     lower_slot_at: int = 0
     # In time.
     swept: float = 0.0
     # In weights.
     next_eviction: int = EVICTION_SLACK
     # The most steps down a slate that a reward has come from.
-    steps: int = 0
+    slot_steps: int = 0
+
+    def plan_sweep(self, learned: int, breadth: float) -> None:
+        self.gap = min(self.gap * GAP_GROWTH**self.steps_due, LONGEST_GAP)
+        self.steps_due = min(max(breadth / FACTORS_FOR_A_STEP, 1.0), MOST_STEPS, LONGEST_GAP / self.gap)
+        self.next_sweep = learned + int(self.steps_due * self.gap)
 
 
 class SparseLearner:
@@ -75,7 +84,7 @@ class SparseLearner:
         self.newly_watched: list[tuple[int, bool]] = []
         # The policy's columns that the last reward has left without a cross.
         self.vacated: list[int] = []
-        self._calendar = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP), swept=beliefs.totals["time"].item())
+        self._calendar = _Calendar(self.learned + SHORTEST_GAP, swept=beliefs.totals["time"].item())
 
     @classmethod
     def blank(cls) -> Self:
@@ -109,7 +118,7 @@ class SparseLearner:
             self._widen_range(reward)
         steps = bisect_right(STEPS, slot)
         if steps:
-            calendar.steps, calendar.lower_slot_at = max(calendar.steps, steps), self.learned
+            calendar.slot_steps, calendar.lower_slot_at = max(calendar.slot_steps, steps), self.learned
         self._make_room_for_numbers(shown)
         factors, partners, crosses = meet(shown.terms, shown.numbers, shown.ids, steps, self.beliefs, True)
         self._make_room_for_crosses(len(crosses))
@@ -133,9 +142,9 @@ class SparseLearner:
     def view(self) -> SparseScorer:
         """It shares this learner's arrays, so the next reward voids it."""
         reach = PROBING_REACH * sqrt(self.beliefs.totals["link"]["signal"].item()) if self._is_probing() else 0.0
-        if not self._calendar.steps:
+        if not self._calendar.slot_steps:
             return SparseScorer(self.beliefs, [], reach)
-        shifts, doubt = slot_effects(self._calendar.steps, self.beliefs, self.ensemble)
+        shifts, doubt = slot_effects(self._calendar.slot_steps, self.beliefs, self.ensemble)
         in_use = self.learned - self._calendar.lower_slot_at < IN_USE_FOR
         guessed = [shift + slot_guess(steps, self.beliefs) for steps, shift in enumerate(shifts.tolist(), 1)]
         return SparseScorer(self.beliefs, guessed, SHUFFLE * doubt * in_use + reach)
@@ -191,7 +200,7 @@ class SparseLearner:
         """The range is of no use: one of the first rewards has turned out to be absurd, or the unit has changed."""
         self.vacated = [column for column in self.beliefs.crosses.used["column"].tolist() if column != NONE]
         (self.beliefs, self.ensemble), self.names, self.newly_watched = blank_arrays(), [], []
-        self._calendar, self.level_watch = _Calendar(self.learned + int(SHORTEST_SWEEP_GAP)), LevelWatch()
+        self._calendar, self.level_watch = _Calendar(self.learned + SHORTEST_GAP), LevelWatch()
         self.succession = Succession(self.succession.serving, self.succession.serving_since, self.succession.retired)
         # What set the old range counts as an outlier, so that another like it is believed.
         self.beliefs.totals["link"]["extent"]["slack"] = WIDENING
@@ -216,6 +225,7 @@ class SparseLearner:
         crosses, fields = beliefs.crosses.with_room(count, MOST_WEIGHTS), beliefs.fields.with_room(count, MOST_FIELDS)
         if crosses is not beliefs.crosses or fields is not beliefs.fields:
             self.beliefs = beliefs._replace(crosses=crosses, fields=fields)
+        if crosses is not beliefs.crosses:
             self.ensemble = self.ensemble._replace(weights=padded(self.ensemble.weights, len(crosses.records)))
 
     def _watch(self, shown: Shown, factors: Records, partners: Records, crosses: Records) -> None:
@@ -250,17 +260,17 @@ class SparseLearner:
     def _sweep(self, shown: Shown) -> None:
         """Let tastes drift, learn the priors, and share out the room anew."""
         calendar, now = self._calendar, float(self.beliefs.totals["time"][0])
-        calendar.sweep_gap = min(calendar.sweep_gap * SWEEP_GAP_GROWTH, LONGEST_SWEEP_GAP)
-        calendar.next_sweep = self.learned + int(calendar.sweep_gap)
+        steps, breadth = calendar.steps_due, breadth_of(self.beliefs, self.ensemble)
+        calendar.plan_sweep(self.learned, breadth)
         elapsed, calendar.swept = now - calendar.swept, now
         self.beliefs.crosses.used["heat"] *= exp(-elapsed / tuning.HEAT_MEMORY)
         forgetting.renew_tastes(self.beliefs, self.ensemble, exp(-tuning.DRIFT * elapsed / 2))
         if not self.level_watch.is_stuck:
-            learn_priors(self.beliefs, self.ensemble)
+            learn_priors(self.beliefs, self.ensemble, steps)
         self.beliefs.totals["level_drift"] = self.level_watch.drift(self.beliefs.totals["link"][0])
         self._evict()
         serve_all(self.beliefs, self.ensemble)
-        self.ensemble = regrouped(self.beliefs, self.ensemble, slates=calendar.steps > 0)
+        self.ensemble = regrouped(self.beliefs, self.ensemble, breadth, slates=calendar.slot_steps > 0)
         self._revise_joins(shown)
         self.succession.accept_level(self.beliefs.totals[0], self.ensemble)
         self.succession.remind(self.beliefs, self.ensemble)
@@ -295,9 +305,10 @@ def blank_arrays() -> tuple[Beliefs, Ensemble]:
     vocabulary = Vocabulary(table_of(np.zeros(0, SCALE)), table_of(np.zeros(0, SAMPLE)), np.zeros(0, JOINED))
     beliefs = Beliefs(totals, vocabulary, table_of(level), table_of(field))
 
-    weights, members = np.zeros(1, layout.WEIGHT), np.zeros((1, 1), layout.MEMBER)
+    weights, members = np.zeros(1, layout.WEIGHT), np.zeros(1, layout.MEMBER)
     weights["watch"], members["entry"], members["prior"] = NONE, LEVEL, LEVEL_PRIOR
     hypotheses = np.zeros(1 + layout.FIRST_FIELD_SCOPE * layout.AGES, layout.HYPOTHESIS)
-    ensemble = Ensemble(weights, members, np.full((1, 1, 1), LEVEL_PRIOR), hypotheses, np.zeros(0, layout.WATCH))
+    blocks = np.array([(0, 1, 0)], layout.BLOCK)
+    ensemble = Ensemble(weights, blocks, members, np.full(1, LEVEL_PRIOR), hypotheses, np.zeros(0, layout.WATCH))
     forgetting.clear_auditor(beliefs, ensemble)
     return beliefs, ensemble

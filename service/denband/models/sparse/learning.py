@@ -10,7 +10,7 @@ from denband.models.sparse.auditing.proposals import audit
 from denband.models.sparse.layout import LEVEL, NONE, PERIOD_TIME, Beliefs, Ensemble
 from denband.models.sparse.link import damping, elapsed, observe_reward, reward_at, share_of
 from denband.models.sparse.meeting import admit
-from denband.models.sparse.priors import correct_block, own_variance
+from denband.models.sparse.priors import cells_of, correct_block, own_variance, places_of
 from denband.policies.policy import Floats
 
 SLOWEST_PACE = 0.01
@@ -37,15 +37,16 @@ def learn_reward(
     if may_be_repaired or totals.time >= totals.next_audit:
         audit(factors, partners, crosses, may_be_repaired, beliefs, ensemble)
 
-    gains, in_use = np.zeros(ensemble.members.shape), np.zeros(len(ensemble.members), np.bool_)
+    gains, in_use = np.zeros(len(ensemble.members)), np.zeros(len(ensemble.blocks), np.bool_)
     mean, variance = _moments(crosses, beliefs, ensemble, gains, in_use)
     _add_to_period(totals.period, link, reward, mean + offset - ensemble.weights[LEVEL].mean)
     work = np.zeros((WORK_ROWS, len(ensemble.hypotheses)))
     step, shrink = weigh_hypotheses(crosses, mean + offset, variance, share_of(link, reward), beliefs, ensemble, work)
     for block in range(len(in_use)):
         if in_use[block]:
-            correct_block(ensemble, block, gains[block], step, shrink)
-            _serve_block(ensemble.members[block], gains[block], step, beliefs)
+            gain = gains[places_of(ensemble, block)]
+            correct_block(ensemble, block, gain, step, shrink)
+            _serve_block(ensemble.members[places_of(ensemble, block)], gain, step, beliefs)
     pace = _pace(step, shrink, link) if is_broken else 1.0
     deserves_watch = _correct_weights(crosses, step, shrink, pace * link.tick, beliefs, ensemble)
 
@@ -54,7 +55,7 @@ def learn_reward(
         observe_reward(link, reward, mean + offset, variance)
     totals.learned += 1
     totals.time += pace * elapsed(link, reward)
-    ensemble.covariances[0, 0, 0] += totals.level_drift * link.signal * pace * link.tick
+    ensemble.covariances[LEVEL] += totals.level_drift * link.signal * pace * link.tick
     serve_mixture(crosses, beliefs, ensemble)
     return predicted, deserves_watch, is_rejected(beliefs, ensemble), totals.period.time >= PERIOD_TIME
 
@@ -77,8 +78,7 @@ def _prediction(crosses: Records, offset: float, beliefs: Beliefs) -> float:
 def _serve_block(members: Records, gain: Floats, step: float, beliefs: Beliefs) -> None:
     """The beliefs about a block's members move as their means do."""
     for place in range(len(members)):
-        if members[place].entry != NONE:
-            beliefs.crosses.records[members[place].entry].mean += step * gain[place]
+        beliefs.crosses.records[members[place].entry].mean += step * gain[place]
 
 
 @inlined
@@ -105,9 +105,10 @@ def _moments(
         block = NONE if cross.entry == NONE else ensemble.weights[cross.entry].block
         if block != NONE:
             in_use[block] = True
-            covariances = ensemble.covariances[block, ensemble.weights[cross.entry].member]
-            for member in range(len(covariances)):
-                gains[block, member] += cross.value * covariances[member]
+            covariances = ensemble.covariances[cells_of(ensemble, block, ensemble.weights[cross.entry].member)]
+            gain, value = gains[places_of(ensemble, block)], cross.value
+            for place in range(len(gain)):
+                gain[place] += value * covariances[place]
     mean = variance = 0.0
     for cross in crosses:
         if cross.entry == NONE:
@@ -118,7 +119,7 @@ def _moments(
             if weight.block == NONE:
                 cross.gain = cross.value * own_variance(beliefs, ensemble, cross.entry)
             else:
-                cross.gain = gains[weight.block, weight.member]
+                cross.gain = gains[places_of(ensemble, weight.block)][weight.member]
         variance += cross.value * cross.gain
     return mean, max(variance, 1e-30)
 

@@ -55,7 +55,22 @@ def variance_of(beliefs: Beliefs, ensemble: Ensemble, cross: int) -> float:
     weight = ensemble.weights[cross]
     if weight.block == NONE:
         return own_variance(beliefs, ensemble, cross)
-    return float(ensemble.covariances[weight.block, weight.member, weight.member])
+    return float(ensemble.covariances[cells_of(ensemble, weight.block, weight.member)][weight.member])
+
+
+@inlined
+def places_of(ensemble: Ensemble, block: int) -> slice:
+    """Where a block's members are."""
+    first = ensemble.blocks[block].first
+    return slice(first, first + ensemble.blocks[block].size)
+
+
+@inlined
+def cells_of(ensemble: Ensemble, block: int, place: int) -> slice:
+    """Where one member's covariances are."""
+    size = ensemble.blocks[block].size
+    start = ensemble.blocks[block].cell + place * size
+    return slice(start, start + size)
 
 
 def priors_of(beliefs: Beliefs, entries: Entries = slice(None)) -> Floats:
@@ -84,15 +99,15 @@ def widen_priors(beliefs: Beliefs, ensemble: Ensemble, entries: Records, squares
     ensemble.members["prior"] *= growth[of_cross[ensemble.members["entry"]]]
 
 
-def learn_priors(beliefs: Beliefs, ensemble: Ensemble) -> None:
-    """Move every field's prior towards a power mean of its posterior, and its weights with it."""
+def learn_priors(beliefs: Beliefs, ensemble: Ensemble, steps: float) -> None:
+    """Move every field's prior so many steps towards a power mean of its posterior, and its weights with it."""
     totals, fields = beliefs.totals[0], beliefs.fields.used
     guesses, before = totals["link"]["signal"] * fields["guess"].astype(np.float64), fields["prior"].astype(np.float64)
     priors = guesses[:, None] * MULTIPLES
     likelihoods = _likelihoods(_tally(beliefs, ensemble), before, priors) * (priors < WIDEST_PRIOR) + 1e-100
     # By kind. The context's effects are treated as crosses are.
     spread, hope, pace = np.array([tuning.FIELD_SPREAD, tuning.HOPE, tuning.PRIOR_PACE])[:, [0, 1, 1]]
-    kinds = fields["kind"]
+    kinds, pace = fields["kind"], 1 - (1 - pace) ** steps
     centres, by_kind = _centres(likelihoods, fields, spread[kinds] ** 2)
     posteriors = _posteriors(likelihoods, centres, spread[kinds] ** 2)
     hoped = guesses * (posteriors * (MULTIPLES ** hope[:, None])[kinds]).sum(1) ** (1 / hope[kinds])
@@ -180,28 +195,28 @@ def _revise(beliefs: Beliefs, ensemble: Ensemble, priors: Floats) -> None:
             weight.mean /= own_variance(beliefs, ensemble, cross) * (weight.precision + 1 / prior)
     for field in range(len(priors)):
         beliefs.fields.records[field].prior = priors[field]
-    gain = np.empty(ensemble.members.shape[1])
-    for block in range(len(ensemble.members)):
-        _revise_block(beliefs, ensemble, block, gain)
+    gains = np.empty(len(ensemble.members))
+    for block in range(len(ensemble.blocks)):
+        _revise_block(beliefs, ensemble, block, gains[places_of(ensemble, block)])
 
 
 @kernel
 def _revise_block(beliefs: Beliefs, ensemble: Ensemble, block: int, gain: Floats) -> None:
     """Changing a prior's precision is the same as observing a weight of zero, with the difference as its precision."""
-    members, covariance = ensemble.members[block], ensemble.covariances[block]
+    members = ensemble.members[places_of(ensemble, block)]
     for place in range(len(members)):
         member = members[place]
-        if member.entry <= LEVEL:
+        if member.entry == LEVEL:
             continue
         prior = beliefs.fields.records[beliefs.crosses.records[member.entry].field].prior
         prior = min(prior, FASTEST_GROWTH * member.prior)
         if 1 / TOLERANCE < prior / member.prior < TOLERANCE:
             continue
-        precision = 1 / prior - 1 / member.prior
-        if covariance[place, place] <= 1.01 * member.prior:
-            shrink = precision / (1 + precision * covariance[place, place])
+        precision, covariances = 1 / prior - 1 / member.prior, ensemble.covariances[cells_of(ensemble, block, place)]
+        if covariances[place] <= 1.01 * member.prior:
+            shrink = precision / (1 + precision * covariances[place])
             for other in range(len(members)):
-                gain[other] = covariance[place, other]
+                gain[other] = covariances[other]
             correct_block(ensemble, block, gain, -shrink * ensemble.weights[member.entry].mean, shrink)
         member.prior = prior
 
@@ -209,10 +224,9 @@ def _revise_block(beliefs: Beliefs, ensemble: Ensemble, block: int, gain: Floats
 @inlined
 def correct_block(ensemble: Ensemble, block: int, gain: Floats, step: float, shrink: float) -> None:
     """A Kalman update of a block's means and covariance."""
-    members = ensemble.members[block]
+    members = ensemble.members[places_of(ensemble, block)]
     for place in range(len(members)):
-        if members[place].entry != NONE:
-            covariances, own = ensemble.covariances[block, place], gain[place]
-            ensemble.weights[members[place].entry].mean += step * own
-            for other in range(len(members)):
-                covariances[other] -= shrink * (own * gain[other])
+        covariances, own = ensemble.covariances[cells_of(ensemble, block, place)], gain[place]
+        ensemble.weights[members[place].entry].mean += step * own
+        for other in range(len(members)):
+            covariances[other] -= shrink * (own * gain[other])

@@ -6,7 +6,18 @@ from denband.models.crosses.factors import Vocabulary
 from denband.models.crosses.joins import JOINED
 from denband.models.crosses.scales import SAMPLE, SCALE
 from denband.models.crosses.table import Records, table_of
-from denband.models.sparse.layout import BELIEF, FIELD, HYPOTHESIS, MEMBER, TOTALS, WATCH, WEIGHT, Beliefs, Ensemble
+from denband.models.sparse.layout import (
+    BELIEF,
+    BLOCK,
+    FIELD,
+    HYPOTHESIS,
+    MEMBER,
+    TOTALS,
+    WATCH,
+    WEIGHT,
+    Beliefs,
+    Ensemble,
+)
 from denband.policies.policy import State
 
 
@@ -26,15 +37,16 @@ def beliefs_from(state: State) -> Beliefs:
 
 def ensemble_state(ensemble: Ensemble, weights: int) -> State:
     arrays = ensemble._replace(weights=ensemble.weights[:weights])._asdict()
-    return {name: array.tobytes() for name, array in arrays.items()} | {"blocks": len(ensemble.members)}
+    return {name: array.tobytes() for name, array in arrays.items()}
 
 
 def ensemble_from(state: State, weights: int) -> Ensemble:
-    members = _records(state["members"], MEMBER).reshape(state["blocks"], -1)
+    blocks = _records(state["blocks"], BLOCK)
     return Ensemble(
         _records(state["weights"], WEIGHT).reshape(weights),
-        members,
-        _records(state["covariances"], np.dtype("<f8")).reshape(*members.shape, members.shape[1]),
+        blocks,
+        _records(state["members"], MEMBER).reshape(blocks["size"].sum()),
+        _records(state["covariances"], np.dtype("<f8")).reshape((blocks["size"] ** 2).sum()),
         _records(state["hypotheses"], HYPOTHESIS),
         _records(state["watched"], WATCH),
     )

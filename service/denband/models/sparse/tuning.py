@@ -27,7 +27,7 @@ PARTNER_SPREAD = 1.0
 FIELD_SPREAD = 1.3, 1.7
 # the power mean of the posterior that is used, which is the more hopeful the higher it is,
 HOPE = 0.3, 0.45
-# and the share of the way there that one sweep goes. Early evidence is too noisy to follow at once.
+# and the share of the way there that one step goes. Early evidence is too noisy to follow at once.
 PRIOR_PACE = 0.1, 0.25
 
 # A new cross surely gets a weight if one reward would settle this share of its prior, and otherwise by chance.
@@ -36,6 +36,8 @@ SURELY_ADMITTED = 3e-4
 EVICTED = 0.001
 BLOCKED = 0.02
 WATCHED = 0.5
+# `BLOCKED` is this many times higher for each factor that arms have.
+BLOCKED_FOR_A_FACTOR = 1.5
 
 # For each unit of time: the variance by which the level wanders, in a group where it swings and in one where it has
 # been flat, and the share of the other weights that is renewed.

@@ -36,7 +36,7 @@ def correct_expert(chosen: int, beliefs: Beliefs, ensemble: Ensemble) -> None:
     renew(beliefs, ensemble, kept)
     ensemble.weights["mean"][entries] = means
     ensemble.weights["mean"][LEVEL] += hypothesis["level"]
-    ensemble.covariances[0, 0, 0] += hypothesis["level_variance"]
+    ensemble.covariances[LEVEL] += hypothesis["level_variance"]
     clear_auditor(beliefs, ensemble)
 
 
