@@ -32,6 +32,8 @@ from denband.policies.registry import DEFAULT_POLICY, policy_named
 
 # An entry of a tail is a cross, a field, whose spread is its prior's, or a number, whose mean is its centre.
 _BELIEF_1 = np.dtype([("key", "<u8"), ("mean", "<f4"), ("spread", "<f4"), ("column", "<i2")])
+# Means are in the rewards' unit, which may be too small for single precision.
+_ENTRY = np.dtype([("key", "<u8"), ("mean", "<f8"), ("spread", "<f4"), ("column", "<i2")])
 _HISTORY_1 = np.dtype(
     [
         ("precision", "<f8"),
@@ -45,6 +47,7 @@ _HISTORY_1 = np.dtype(
         ("misfits", "<i4"),
     ]
 )
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # In standard deviations of the rewards.
 _STRAIGHT_RANGE = 1e4
 # A bent weight is only roughly right, so it keeps at most this precision, in units of the signal.
@@ -64,7 +67,7 @@ def upgraded_scorer(state: State) -> State:
     upgraded = {name: value for name, value in state.items() if name != "tail"} | {"ranks_all": True}
     if "tail" not in state:
         return upgraded
-    entries, variance = np.frombuffer(state["tail"]["beliefs"], _BELIEF_1), state["tail"]["variance"]
+    entries, variance = _entries(state["tail"]), state["tail"]["variance"]
     # It does not say which entries are what, so each is taken as all three.
     beliefs = _straight_beliefs(entries, entries, entries, 0.0, variance)
     beliefs.totals["link"]["signal"] *= state["tail"]["prior"]
@@ -153,9 +156,13 @@ def _coefficients(ranker: State) -> tuple[Floats, float]:
     return means[1:], float(means[0] - (means[1:] * centres[1:]).sum())
 
 
+def _entries(tail: State) -> Records:
+    return np.frombuffer(tail["beliefs"], _BELIEF_1).astype(_ENTRY)
+
+
 def _with_columns(tail: State, coefficients: Floats, intercept: float) -> Records:
     """A tail's entries, with the policy's weights for those that have columns. The first is the constant's."""
-    entries = np.frombuffer(bytearray(tail["beliefs"]), _BELIEF_1)
+    entries = _entries(tail)
     seated = entries["column"] >= 0
     entries["mean"][seated] = coefficients[entries["column"][seated]]
     entries["mean"][LEVEL] += intercept
@@ -167,7 +174,8 @@ def _straight_beliefs(crosses: Records, fields: Records, numbers: Records, mean:
     span = 4 * _STRAIGHT_RANGE * variance**0.5
     new_crosses, new_fields = np.zeros(len(crosses), BELIEF), np.zeros(len(fields), FIELD)
     new_crosses["key"], new_crosses["column"] = crosses["key"], crosses["column"]
-    new_crosses["mean"] = crosses["mean"] * (4 / span)
+    # A serving copy's entries include the centres of numbers, which may dwarf the rewards.
+    new_crosses["mean"] = (crosses["mean"] * (4 / span)).clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32)
     new_crosses["variance"] = (crosses["spread"] / _STRAIGHT_RANGE) ** 2
     new_fields["key"], new_fields["scope"] = fields["key"], NONE
     new_fields["prior"] = (fields["spread"] / _STRAIGHT_RANGE) ** 2
@@ -191,7 +199,7 @@ def _sparse_learner(tail: State, policy: Policy) -> SparseLearner:
     is_number = ~is_cross & ~is_field
 
     blank, ensemble = blank_arrays()
-    fields = np.r_[np.array([(blank.fields.used["key"][LEVEL], 0, 1, NONE)], _BELIEF_1), entries[is_field]]
+    fields = np.r_[np.array([(blank.fields.used["key"][LEVEL], 0, 1, NONE)], _ENTRY), entries[is_field]]
     beliefs = _straight_beliefs(entries[is_cross], fields, entries[is_number], rewards["mean"], variance)
     crosses = beliefs.crosses.records
     crosses["field"][1:] = np.cumsum(is_field)[history["field"][is_cross][1:]]
