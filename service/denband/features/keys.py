@@ -27,6 +27,11 @@ def identities(ids: Sequence[str]) -> Keys:
     return np.frombuffer(b"".join(_identities.each(ids, _digests)), "<u8")
 
 
+def identity(arm: str) -> Keys:
+    """`identities` of one id."""
+    return np.frombuffer(_identities.get(arm) or digest(arm), "<u8")
+
+
 @compiled()
 def mix(first: int | np.unsignedinteger, second: int | np.unsignedinteger) -> np.uint64:
     """One key from two, by the SplitMix64 finaliser."""

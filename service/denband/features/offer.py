@@ -141,10 +141,11 @@ class Offer:
         if self._items or self.matrix is None:
             terms += [item.terms for item in self._items]
             numbers += [item.numbers for item in self._items]
-        else:
-            terms.append(opening(PLAIN_LIST, self.matrix.shape[1]) * len(self.ids))
-            numbers.append(self.matrix.astype(STORED).tobytes())
-        return *joined(terms, numbers), identities(self.ids)
+            return *joined(terms, numbers), identities(self.ids)
+        terms.append(opening(PLAIN_LIST, self.matrix.shape[1]) * len(self.ids))
+        numbers.append(self.matrix.astype(STORED).tobytes())
+        # Nothing is learned of a plain list's id.
+        return *joined(terms, numbers), np.zeros(len(self.ids), np.uint64)
 
     def _read_one_by_one(self, given: list[Any], registered: Mapping[str, Item | None] | None) -> bool:
         """Returns whether every candidate is a plain list."""

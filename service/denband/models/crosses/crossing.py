@@ -11,9 +11,12 @@ from denband.models.crosses.factors import (
     CONSTANT_KEY,
     IDENTITY,
     IDENTITY_FIELD,
+    JOIN,
+    KNOT,
     LONG_COORDINATE,
     MATCH,
     PRODUCT,
+    SCALAR,
     SKETCHED,
     SLOT,
     Vocabulary,
@@ -123,9 +126,10 @@ def turn(factor: Record, place: int, stride: int, partners: int) -> tuple[int, i
 
 @inlined
 def is_crossed(factor: Record, partner: Record) -> bool:
-    """Two long lists meet through their sketches alone."""
+    """Two long lists meet through their sketches alone, and a number meets a join through its rank alone."""
     is_left_to_sketch = factor.role == LONG_COORDINATE and partner.role == SKETCHED
-    return bool(partner.value != 0 and not is_left_to_sketch)
+    is_left_to_rank = partner.role == JOIN and (factor.role == KNOT or factor.role == SCALAR)
+    return bool(partner.value != 0 and not (is_left_to_sketch or is_left_to_rank))
 
 
 @inlined

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from denband.features.item import Item
-from denband.features.keys import identities
+from denband.features.keys import identity
 from denband.features.objects import term_names
 from denband.features.stored import StoredFeatures, to_json_values
 from denband.features.terms import NUMBER, Terms, joined
@@ -30,7 +30,7 @@ class ShownContext:
 class Shown:
     def __init__(self, arm: str, features: StoredFeatures, context: ShownContext) -> None:
         self.arm, self.features, self.context = arm, features, context
-        self.ids = identities((arm,))
+        self.ids = identity(arm)
         own = Item.from_stored(features)
         self.terms, self.numbers = joined((context.item.terms, own.terms), (context.item.numbers, own.numbers))
 

@@ -30,7 +30,8 @@ def breadth_of(beliefs: Beliefs, ensemble: Ensemble) -> float:
     crosses = beliefs.crosses.used
     own_effects = np.flatnonzero(ensemble.weights["owner"][: len(crosses)] == np.arange(len(crosses)))
     heats = np.bincount(crosses["field"][own_effects], crosses["heat"][own_effects], LEVEL + 1)
-    return float(np.minimum(heats / heats[LEVEL], 1).sum() - 1) if heats[LEVEL] else 0.0
+    beliefs.totals["breadth"] = np.minimum(heats / heats[LEVEL], 1).sum() - 1 if heats[LEVEL] else 0.0
+    return float(beliefs.totals["breadth"][0])
 
 
 def regrouped(beliefs: Beliefs, ensemble: Ensemble, breadth: float, *, slates: bool) -> Ensemble:

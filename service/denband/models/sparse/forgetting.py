@@ -128,7 +128,8 @@ def evict(beliefs: Beliefs, ensemble: Ensemble) -> tuple[Beliefs, Ensemble]:
     crosses, fields = beliefs.crosses.used, beliefs.fields.used
     weights = ensemble.weights[: len(crosses)]
     useful = usefulness(beliefs)
-    kept = useful > np.where(fields["kind"] == CROSSED, tuning.EVICTED, 0)[crosses["field"]]
+    least = tuning.EVICTED * max(tuning.EVICTED_FOR_A_FACTOR * beliefs.totals["breadth"].item(), 1)
+    kept = useful > np.where(fields["kind"] == CROSSED, least, 0)[crosses["field"]]
     idle = beliefs.totals["learned"] - fields["seen_at"] > LONG_ABSENCE
     # Of a field whose crosses seldom return, it is unknown how long they may take.
     usual_absence = np.where(fields["returners"] >= LEAST_RETURNERS, GAPS_WAITED * fields["longest_gap"], np.inf)

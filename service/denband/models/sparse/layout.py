@@ -136,6 +136,7 @@ TOTALS = record_type(
     level_drift="<f8",  # the variance by which the level wanders in a unit of time
     usual_level="<f8",  # the level before it shifted, or NaN
     watch_bar="<f8",  # the usefulness at which a weight is watched
+    breadth="<f8",  # how many factors arms lately have: 1 for an id alone
     mixing="<f8",  # the factor on change hypotheses' weights in the beliefs, or 0 while they are left out
 )
 

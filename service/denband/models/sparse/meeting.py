@@ -145,7 +145,8 @@ def _field_of(factor: Record, partner: Record, beliefs: Beliefs) -> int:
 def _is_admitted(field: Record, cross: Record, is_vouched: bool, totals: Record) -> bool:
     lot = mix(cross.key, totals.learned) / 2.0**64
     if field.kind == CROSSED:
-        lot /= min(field.prior / totals.link.signal * totals.link.tick / tuning.SURELY_ADMITTED, 1.0)
+        surely_admitted = tuning.SURELY_ADMITTED * max(tuning.ADMITTED_FOR_A_FACTOR * totals.breadth, 1.0)
+        lot /= min(field.prior / totals.link.signal * totals.link.tick / surely_admitted, 1.0)
         if lot > 1:
             return False
     field.newcomers += 1

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
-from denband.features.keys import Keys
+from denband.features.keys import Keys, identities
 from denband.features.offer import Offer
 from denband.features.terms import Numbers, Terms
 from denband.models.positions import STEPS, shuffle
@@ -36,7 +36,7 @@ class SparseScorer(Struct, frozen=True, gc=False):
         lifts = _NO_LIFTS
         if self.shuffle:
             lifts = np.zeros(len(ids))
-            shuffle(lifts, ids, self.shuffle, self.beliefs.totals["learned"].item())
+            shuffle(lifts, identities(offer.ids), self.shuffle, self.beliefs.totals["learned"].item())
         scored = score_arms(terms, numbers, ids, self.beliefs, lifts, False, _NO_ROWS)
         return scored[0], scored[1]
 

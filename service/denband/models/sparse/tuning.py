@@ -36,8 +36,8 @@ SURELY_ADMITTED = 3e-4
 EVICTED = 0.001
 BLOCKED = 0.02
 WATCHED = 0.5
-# `BLOCKED` is this many times higher for each factor that arms have.
-BLOCKED_FOR_A_FACTOR = 1.5
+# Those bars are this many times higher for each factor that arms have, since each cross then matters less.
+ADMITTED_FOR_A_FACTOR, EVICTED_FOR_A_FACTOR, BLOCKED_FOR_A_FACTOR = 0.6, 0.4, 1.5
 
 # For each unit of time: the variance by which the level wanders, in a group where it swings and in one where it has
 # been flat, and the share of the other weights that is renewed.
