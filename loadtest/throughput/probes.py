@@ -5,13 +5,13 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, takewhile
 from typing import Any
 
 from loadtest.servers.connection import Connection, encoded
 from loadtest.throughput.workloads import PLACEMENT, Traffic
 
-POLL_SECONDS = 0.005
+POLL_SECONDS = 0.01
 LONGEST_WAIT_SECONDS = 5
 
 
@@ -40,25 +40,26 @@ def latencies(url: str, traffic: Traffic, seconds: float, per_second: float) -> 
     return times
 
 
-def freshness(urls: list[str], traffic: Traffic, seconds: float) -> list[float]:
-    """How long it takes from a reward's acceptance until every replica's answer to one request has changed."""
+def freshness(urls: list[str], seconds: float) -> list[float]:
+    """How long it takes from a reward's acceptance until every replica ranks with it.
+
+    Two new arms tie until one's reward is known. It is a new group's, so it takes the longest way, through the pool.
+    """
     times = []
     with ExitStack() as stack:
         callers = [stack.enter_context(Connection(url)) for url in urls]
         deadline = time.perf_counter() + seconds
-        for number in cycle(range(8)):
-            if time.perf_counter() > deadline:
-                break
-            real = _encoded(traffic.bodies[0], f"freshness-probe-{number}")
+        for number in takewhile(lambda _: time.perf_counter() < deadline, count()):
+            group = f"freshness-probe-{number}"
+            twins = [{"id": arm, "features": {group: arm}} for arm in (f"shown-{number}", f"twin-{number}")]
             # A deferred decision that is never shown teaches nothing.
-            look = _encoded(traffic.bodies[0] | {"deferred": True}, f"freshness-probe-{number}")
-            stale = {caller: _scores(caller.recommend(look)) for caller in callers}
+            look = _encoded({"candidates": twins, "deferred": True}, group)
             time.sleep(random.uniform(0, 0.1))
-            callers[0].reward(callers[0].recommend(real), random.uniform(1, 2))
-            accepted = time.perf_counter()
+            callers[0].reward(callers[0].recommend(_encoded({"candidates": twins[:1]}, group)), 0)
+            accepted, stale = time.perf_counter(), callers
             while stale and time.perf_counter() - accepted < LONGEST_WAIT_SECONDS:
                 time.sleep(POLL_SECONDS)
-                stale = {each: old for each, old in stale.items() if _scores(each.recommend(look)) == old}
+                stale = [caller for caller in stale if _is_tie(caller.recommend(look))]
             times.append(time.perf_counter() - accepted)
     return times
 
@@ -67,5 +68,6 @@ def _encoded(body: dict[str, Any], group: str) -> bytes:
     return encoded({"placement": PLACEMENT, "group": group, **body})
 
 
-def _scores(answer: dict[str, Any]) -> list[float]:
-    return [ranked["score"] for ranked in answer["ranking"]]
+def _is_tie(answer: dict[str, Any]) -> bool:
+    first, second = answer["ranking"]
+    return bool(first["mean"] == second["mean"])

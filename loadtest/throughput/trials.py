@@ -97,7 +97,7 @@ def trial(workload: Workload, contender: str, plan: Plan, *, latency: bool = Fal
         if freshness:
             urls = [server.url, stack.enter_context(Replica(folder, redis.url)).url]
             loads = [Load(url, traffic, 3 * plan.seconds + 1, cost.pairs_per_second / 4) for url in urls]
-            result.freshness = _percentiles(probes.freshness(urls, traffic, 3 * plan.seconds))
+            result.freshness = _percentiles(probes.freshness(urls, 3 * plan.seconds))
             for load in loads:
                 load.accepted()
         return result
