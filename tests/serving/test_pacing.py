@@ -31,6 +31,16 @@ async def test_cheap_work_stays_on_the_event_loop_and_short_work_does_not_wait_f
     assert await long_work
 
 
+async def test_work_that_is_too_short_for_a_thread_lets_a_page_in_between_any_two_pieces():
+    order = []
+    work = asyncio.gather(*(pacing.run(pacing.MOST_QUEUED_COST, order.append, "work") for _ in range(5)))
+    while not work.done():
+        order.append("page")
+        await asyncio.sleep(0)
+    assert order.count("work") == 5
+    assert "work work" not in " ".join(order)
+
+
 async def test_a_cancelled_caller_keeps_its_lock_until_its_work_has_stopped():
     lock, begun, steps = asyncio.Lock(), threading.Event(), []
 

@@ -162,6 +162,18 @@ async def test_a_group_that_grows_learns_all_it_had_put_off(store):
     assert (await worker.ensembles.current(keys_named(PLACEMENT, "fr"))).model.learned == 90
 
 
+async def test_a_group_that_the_pool_alone_ranks_for_stores_no_scorer_but_has_one_when_the_pool_goes(store):
+    worker, keys = await sharing(store), keys_named(PLACEMENT, "fr")
+    for _ in range(22):
+        await worker.like("fr", "cap", 1)
+        await worker.share()
+    ensemble = await worker.ensembles.current(keys)
+    assert (ensemble.model.learned, ensemble.trust.weight) == (THIN + 2, 1)
+    assert (await Sharer(store).groups.refresh(keys, urgent=False)).scorer is None
+    await worker.manager.configure(PLACEMENT, {"sharing": False})
+    assert await Sharer(store).prefers("cap", "fr")
+
+
 async def test_a_thin_groups_model_survives_a_change_of_policy(store):
     worker, keys = await sharing(store), keys_named(PLACEMENT, "fr")
     await worker.like("fr", "scarf")

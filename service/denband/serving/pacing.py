@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from denband.serving.warming import until_compiled
@@ -20,6 +21,8 @@ T = TypeVar("T")
 Steps = Iterator[float]
 
 MOST_INLINE_COST = 2_000
+# A request's work up to this runs on the event loop too, one piece to a round. A thread would add half to its cost.
+MOST_QUEUED_COST = 4_000
 MOST_SHORT_COST = 25_000
 # Of reading JSON, which is cheaper for numbers and dearer for names; and of packing or unpacking a stored record.
 JSON_BYTE_COST = 0.03
@@ -46,10 +49,19 @@ def _thread(name: str) -> ThreadPoolExecutor:
 _SHORT, _LONG, _LEARNING = _thread("short"), _thread("long"), _thread("learning")
 
 
+@lru_cache(maxsize=1)
+def _queue_of(loop: asyncio.AbstractEventLoop) -> asyncio.Lock:
+    return asyncio.Lock()
+
+
 async def run(cost: float, work: Callable[..., T], *arguments: Any, learning: bool = False) -> T:
     """Even a caller that is cancelled stays until the work has stopped, so a lock that it holds covers the work."""
     if cost <= MOST_INLINE_COST:
         return work(*arguments)
+    if cost <= MOST_QUEUED_COST and not learning:
+        async with _queue_of(asyncio.get_running_loop()):
+            await asyncio.sleep(0)
+            return work(*arguments)
     thread = _LEARNING if learning else _SHORT if cost <= MOST_SHORT_COST else _LONG
     job = thread.submit(work, *arguments)
     try:

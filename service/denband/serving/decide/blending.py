@@ -14,7 +14,7 @@ from denband.serving.state.keys import GroupKeys
 from denband.serving.train.ensembles import Ensembles
 from denband.store.interface import Store
 
-# When a pool goes, all its thin groups need scorers at once. Beyond these bounds a page is ranked as for a new group.
+# When a pool goes, its groups need scorers at once. Beyond these bounds a page is ranked as for a new group.
 MOST_MADE_AT_ONCE = 32
 PATIENCE_SECONDS = 0.5
 
@@ -46,7 +46,7 @@ class Blender:
                     await while_store_answers(self._store, [HEADER.get(keys)], making)
 
     async def _make_own_scorer(self, keys: GroupKeys, copy: ServingCopy) -> None:
-        """A thin group publishes none while there is a pool. Its log is short, so one is soon made."""
+        """A group publishes none while its pool alone ranks for it."""
         async with self._ensembles.reading(keys) as ensemble:
             if copy.is_withheld:
                 version = copy.version

@@ -7,7 +7,7 @@ from itertools import compress
 
 from denband.answers import Receipt
 from denband.errors import UnavailableError, UnreadableStateError
-from denband.serving.pacing import chunks
+from denband.serving.pacing import cancel_all, chunks
 from denband.serving.rewards.rewarding import Attached
 from denband.serving.sharing.following import Pools
 from denband.serving.sharing.forwarding import Forwarder, is_small
@@ -37,9 +37,7 @@ class Confirmer:
         self._queued: dict[bytes, asyncio.Task[None]] = {}
 
     async def aclose(self) -> None:
-        for task in self._teaching:
-            task.cancel()
-        await asyncio.gather(*self._teaching, return_exceptions=True)
+        await cancel_all(self._teaching)
 
     async def learned(self, attached: list[Attached]) -> list[Receipt]:
         """Each reward's receipt, which says that it is learned or why it is not."""

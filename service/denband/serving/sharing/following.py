@@ -11,6 +11,7 @@ from denband import limits
 from denband.errors import UnavailableError, UnreadableStateError
 from denband.models.model import Scorer
 from denband.serving.groups import FRESH_SECONDS, Groups, ServingCopy
+from denband.serving.pacing import cancel_all
 from denband.serving.state import published
 from denband.serving.state.keys import pool_keys
 from denband.serving.state.placements import Placements
@@ -41,10 +42,7 @@ class Pools:
         self.found: dict[bytes, bool] = {}
 
     async def aclose(self) -> None:
-        looks = [known.look for known in self._known.values() if known.look]
-        for look in looks:
-            look.cancel()
-        await asyncio.gather(*looks, return_exceptions=True)
+        await cancel_all(known.look for known in self._known.values() if known.look)
 
     def look(self, placement: bytes) -> bool:
         """Begin to renew what is known, if that is due. True if `current` may then have something to wait for."""

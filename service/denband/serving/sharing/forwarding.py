@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from math import ceil, log2
+from math import ceil, inf, log2
 from operator import itemgetter
 from random import Random
 
@@ -29,9 +29,11 @@ COST_A_SECOND = 30_000.0
 SAVED_SECONDS = 10.0
 MOST_PENDING_BYTES = 4 * 2**20
 # Every worker reads each serving copy, so a large pool learns in longer rounds.
-PUBLISHED_BYTES_A_SECOND = 2e6
+PUBLISHED_BYTES_A_SECOND = 4e6
 SMALL_POOL_BYTES = 2**19
 MOST_TRIES = 5
+# For how long one delivery says what the next will take.
+FORESEEN_SECONDS = 1.5
 # In microseconds.
 _CHOOSING_COST = 8
 _OUTCOME_BYTES = 500
@@ -47,6 +49,8 @@ class _Outbox:
     funded_at: float = field(default_factory=time.monotonic)
     ranked: list[tuple[float, Settled]] = field(default_factory=list)
     nbytes: int = 0
+    # Outcomes that rank after this are not worth keeping, to judge by the last delivery.
+    last_rank: float = inf
     delivering: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -69,11 +73,13 @@ class Forwarder:
         outbox = self._outboxes.get(keys.placement)
         if outbox is None or not _is_same(outbox.header, pool):
             outbox = self._outboxes[keys.placement] = _Outbox(pool, SAVED_SECONDS * self._income())
-        for settled in filter(sampling.is_shared, logged):
-            pending = sampling.for_pool(settled, group)
-            pending.decision.piece_bytes = settled.decision.piece_bytes
-            outbox.ranked.append((decisions * self._rng.random(), pending))
-            outbox.nbytes += _size_in_memory(pending)
+        last_rank = outbox.last_rank if time.monotonic() < outbox.funded_at + FORESEEN_SECONDS else inf
+        for settled in logged:
+            if (rank := decisions * self._rng.random()) <= last_rank and sampling.is_shared(settled):
+                pending = sampling.for_pool(settled, group)
+                pending.decision.piece_bytes = settled.decision.piece_bytes
+                outbox.ranked.append((rank, pending))
+                outbox.nbytes += _size_in_memory(pending)
         while outbox.nbytes > MOST_PENDING_BYTES:
             outbox.ranked = sorted(outbox.ranked, key=itemgetter(0))[: len(outbox.ranked) // 2]
             outbox.nbytes = sum(_size_in_memory(settled) for _, settled in outbox.ranked)
@@ -116,6 +122,8 @@ class Forwarder:
         outbox.funded_at = now
         chosen, spent = await pacing.run(len(ranked) * _CHOOSING_COST, sampling.within, outbox.budget, ranked)
         outbox.budget -= spent
+        is_flooded = 0 < len(chosen) < len(ranked)
+        outbox.last_rank = 2 * sorted(map(itemgetter(0), ranked))[len(chosen)] if is_flooded else inf
         return chosen
 
     async def _append(self, keys: GroupKeys, pool: Header, part: list[Settled], visit_at: float) -> None:

@@ -16,6 +16,8 @@ SEED_COST = 1_000_000.0
 LARGEST_BYTES = 2**18
 
 _SLOT_BYTES = 50
+# In microseconds. With a group in its context, a plain list is learned by the policy and by the sparse learner.
+_LIST_COST = 120
 
 
 def for_pool(settled: Settled, group: str) -> Settled:
@@ -43,7 +45,8 @@ def cost_of(settled: Settled) -> float:
         # Most of it may be the context, which is learned again with each reward.
         return reading * (len(settled.rewards) - settled.rewards.count(None))
     models = len(settled.events.each) if settled.events else 1
-    return reading + models * sum(each.cost for each in observations_of(settled, events=True))
+    observed = observations_of(settled, events=True)
+    return reading + models * sum(each.cost + _LIST_COST * isinstance(each.features, bytes) for each in observed)
 
 
 def within(budget: float, ranked: Iterable[tuple[float, Settled]]) -> tuple[list[Settled], float]:

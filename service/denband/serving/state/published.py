@@ -142,7 +142,7 @@ def pool_weight_in(state: State) -> float:
 
 
 def decode_scorer(member: bytes) -> State | None:
-    """None for a group that is new, or thin and ranked for by its pool. Its member is only a version."""
+    """None for a group that is new, or ranked for by its pool alone. Its member is only a version."""
     stored = member[VERSION_BYTES:]
     return codec.decode(stored, dict[str, Any]) if stored else None
 

@@ -25,7 +25,7 @@ from denband.serving.warming import until_compiled
 from denband.store import codec
 from denband.store.interface import Store
 
-CACHE_BYTES = 160 * 2**20
+CACHE_BYTES = 100 * 2**20
 
 
 @dataclass(slots=True)

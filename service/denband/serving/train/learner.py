@@ -108,7 +108,8 @@ class Learner:
         retention = Retention.of(
             settings, self._heartbeat.window(settings.longest_window) if takes_late_events else None
         )
-        if not await self._publisher.publish(keys, cached, position.progress, retention):
+        has_pool = pool is not None and pool.damage is None
+        if not await self._publisher.publish(keys, cached, position.progress, retention, has_pool=has_pool):
             self._ensembles.drop(keys)
             return position, False
         if position.has_pieces:

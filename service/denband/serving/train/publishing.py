@@ -24,6 +24,8 @@ from denband.store.interface import Store
 # However little is retained, the log grows by this much between checkpoints, and by this share of the model's size.
 LEAST_CHECKPOINT_BYTES = 2**15
 LEAST_CHECKPOINT_SHARE = 1 / 16
+# Learning this share of a model's size in log takes about as long as saving the model.
+RELEARNED_SHARE = 1 / 64
 # About how much of a model's size its serving copy has.
 SCORER_SHARE = 0.25
 # Bases are between these shares of the retention apart, and within that this many times the model's size.
@@ -40,7 +42,9 @@ class Publisher:
         # Of all the serving copies that this worker has written.
         self.published_bytes = 0
 
-    async def publish(self, keys: GroupKeys, cached: Cached, progress: Progress, retention: Retention) -> bool:
+    async def publish(
+        self, keys: GroupKeys, cached: Cached, progress: Progress, retention: Retention, *, has_pool: bool
+    ) -> bool:
         """True once the store has this, or something newer. False if the ensemble is no longer the group's."""
         ensemble = cached.ensemble
         version = version_of(cached.header, ensemble, progress.decisions)
@@ -53,7 +57,10 @@ class Publisher:
         count_into(ensemble.summary, progress)
         model_bytes, pool_weight = ensemble.model.nbytes, ensemble.trust.weight
         cost = model_bytes * pacing.RECORD_BYTE_COST
-        scorer, member = await pacing.run(cost * SCORER_SHARE, _serving_copy, ensemble, version, learning=True)
+        # A scorer that no page would use is withheld. If the pool goes, a worker makes it from the ensemble.
+        scorer, member = None, version
+        if not (has_pool and pool_weight == 1):
+            scorer, member = await pacing.run(cost * SCORER_SHARE, _serving_copy, ensemble, version, learning=True)
         self.published_bytes += len(member)
         transaction = [
             *conditions(keys, cached, version),
@@ -61,7 +68,7 @@ class Publisher:
         ]
         grown = ensemble.offset - cached.checkpoint_offset
         # What a handover was made from is about to be replaced.
-        must_save = must_trim or cached.handover_offset is not None
+        must_save = must_trim or cached.handover_offset is not None or _was_slow_to_load(cached, model_bytes)
         if must_save or grown >= _bytes_between_checkpoints(model_bytes, retention.least_bytes):
             transaction += await self._checkpointing(keys, cached, retention if may_trim else None)
 
@@ -171,6 +178,13 @@ def _bytes_between_checkpoints(model_bytes: int, kept_bytes: int) -> float:
     return max(
         min(model_bytes, MOST_BASE_SHARE * kept_bytes), LEAST_CHECKPOINT_BYTES, LEAST_CHECKPOINT_SHARE * model_bytes
     )
+
+
+def _was_slow_to_load(cached: Cached, model_bytes: int) -> bool:
+    """Where groups outnumber the cache, each visit loads one, and would learn a long stretch of its log again."""
+    relearned = cached.ensemble.offset - cached.checkpoint_offset
+    is_just_loaded = not cached.published_version and not cached.ensemble.backlog
+    return is_just_loaded and relearned > max(RELEARNED_SHARE * model_bytes, LEAST_CHECKPOINT_BYTES / 2)
 
 
 def conditions(keys: GroupKeys, cached: Cached, version: bytes) -> Transaction:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import inf
 
 from denband.errors import UnavailableError, UnreadableStateError
+from denband.serving.pacing import cancel_all
 from denband.serving.state import schedule
 from denband.serving.state.keys import group_keys
 from denband.serving.state.schedule import appointment, group_of
@@ -52,9 +53,7 @@ class Scheduler:
         self.long_visits: dict[bytes, float] = {}
 
     async def aclose(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     async def round(self, partitions: list[int], pages_a_second: float = 0.0) -> bool:
         """Visit every group that is due. True if more is due at once."""
