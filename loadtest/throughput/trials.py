@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
@@ -96,7 +97,10 @@ def trial(workload: Workload, contender: str, plan: Plan, *, latency: bool = Fal
             result.latency = _latency(server.url, traffic, plan, cost.pairs_per_second / 2)
         if freshness:
             urls = [server.url, stack.enter_context(Replica(folder, redis.url)).url]
-            loads = [Load(url, traffic, 3 * plan.seconds + 1, cost.pairs_per_second / 4) for url in urls]
+            seconds = plan.warm_up_seconds + 3 * plan.seconds + 1
+            loads = [Load(url, traffic, seconds, cost.pairs_per_second / 4) for url in urls]
+            # The new replica takes over half of the groups.
+            time.sleep(plan.warm_up_seconds)
             result.freshness = _percentiles(probes.freshness(urls, 3 * plan.seconds))
             for load in loads:
                 load.accepted()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil, inf, log2
@@ -68,14 +68,14 @@ class Forwarder:
         copy = None if keys.is_pool else await self._pools.current(keys.placement)
         return copy.header if copy and copy.header.damage in (None, pools.SEEDING) else None
 
-    def add(self, pool: Header, keys: GroupKeys, group: str, decisions: int, logged: Iterable[Settled]) -> None:
-        """The more `decisions` a group has had, the less likely its outcomes are to be chosen. Rewards play no part."""
+    def add(self, pool: Header, keys: GroupKeys, group: str, decisions: int, logged: Sequence[Settled]) -> None:
+        """The more `decisions` came before an outcome, the less likely it is to be chosen. Rewards play no part."""
         outbox = self._outboxes.get(keys.placement)
         if outbox is None or not _is_same(outbox.header, pool):
             outbox = self._outboxes[keys.placement] = _Outbox(pool, SAVED_SECONDS * self._income())
         last_rank = outbox.last_rank if time.monotonic() < outbox.funded_at + FORESEEN_SECONDS else inf
-        for settled in logged:
-            if (rank := decisions * self._rng.random()) <= last_rank and sampling.is_shared(settled):
+        for earlier, settled in enumerate(logged, max(decisions - len(logged), 0)):
+            if (rank := earlier * self._rng.random()) <= last_rank and sampling.is_shared(settled):
                 pending = sampling.for_pool(settled, group)
                 pending.decision.piece_bytes = settled.decision.piece_bytes
                 outbox.ranked.append((rank, pending))
