@@ -62,6 +62,13 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 BARE = Item(opening(OBJECT))
 
 
+class Registered(dict[str, Item]):
+    """Registered features by id. Any other id stands for itself."""
+
+    def __missing__(self, item_id: str) -> None:
+        return None
+
+
 class PassingItem(msgspec.Struct, frozen=True, gc=False):
     """An object that one request offers. Few are shown, so its stored form is made only when it is asked for."""
 

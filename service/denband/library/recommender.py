@@ -16,7 +16,7 @@ from denband.client import calls
 from denband.client.calls import Call, Json
 from denband.errors import InvalidInputError, NotFoundError
 from denband.evaluation.arms.counts import ArmCounts
-from denband.features.item import Item
+from denband.features.item import Registered
 from denband.features.offer import Offer
 from denband.library import events
 from denband.library.decisions import Decisions, Remembered, event_bytes
@@ -74,13 +74,6 @@ def _arguments_of(
     return decorate
 
 
-class _Items(dict[str, Item]):
-    """Registered features by id. Any other id stands for itself."""
-
-    def __missing__(self, item_id: str) -> None:
-        return None
-
-
 class Recommender:
     """Takes `Client`'s arguments and gives its answers, with no server or store. Safe to share between threads.
 
@@ -92,7 +85,7 @@ class Recommender:
         self._salt = self._rng.randbytes(16)
         self._clock = KeyClock(Random())
         self._placements: dict[str, Placement] = {}
-        self._items: dict[str, _Items] = {}
+        self._items: dict[str, Registered] = {}
         # By placement and then by name.
         self._groups: dict[str, dict[str, Group]] = {}
         self._pools = Pools()
@@ -190,7 +183,7 @@ class Recommender:
         assert isinstance(candidates, list)
         checked = {item_id: item for item_id, _, item in map(ItemChecker().check, candidates)}
         with self._lock:
-            self._items.setdefault(placement, _Items()).update(checked)
+            self._items.setdefault(placement, Registered()).update(checked)
         return {"stored": len(checked)}
 
     def _placement(self, name: str) -> Placement:

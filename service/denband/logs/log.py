@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from denband import limits
 from denband.errors import InvalidInputError
-from denband.features.item import BARE, Item
+from denband.features.item import BARE, Item, Registered
 from denband.features.offer import Offer
 from denband.logs import open_bandit, values
 from denband.logs.columns import CONTEXT, Columns, check_roles
@@ -66,11 +66,6 @@ class LoggedDecision(Struct, gc=False):
     events: dict[str, list[float | None]] = {}
 
 
-class _Registered(dict[str, Item | None]):
-    def __missing__(self, arm: str) -> None:
-        return None
-
-
 class Log:
     """Can be read more than once. After a reading, `notes` says what was assumed or left out."""
 
@@ -91,7 +86,7 @@ class Log:
         self.name = _name_of(path)
         self.files = [path, items] if items else [path]
         self._features = read_items(items) if items else {}
-        self._items = _Registered({arm: Item.of(features, "features") for arm, features in self._features.items()})
+        self._items = Registered({arm: Item.of(features, "features") for arm, features in self._features.items()})
         if items:
             self._notes["items"] = f"Features of {len(self._items):,} items came from {_name_of(items)}."
 
