@@ -25,7 +25,7 @@ from denband.models.crosses.crossing import (
     stride_for,
     turn,
 )
-from denband.models.crosses.factors import CONSTANT, CONSTANT_KEY, COORDINATE, FACTOR, PRODUCT
+from denband.models.crosses.factors import CONSTANT, CONSTANT_KEY, COORDINATE, FACTOR, IDENTITY, PRODUCT
 from denband.models.crosses.matches import index_labels
 from denband.models.crosses.scales import standardise
 from denband.models.crosses.table import Record, Records, find, record_type
@@ -39,7 +39,7 @@ from denband.policies.policy import Floats
 # `in_row` is the part of the mean that a policy's row accounts for, and `seated` counts the crosses with columns.
 _SUMMARY = record_type(key="u8", mean="f8", optimism="f8", in_row="f8", seated="i8", centre="f8", spread="f8")
 _SEAT = record_type(column="i8", value="f8")
-_REMEMBERED_LABELS = 256
+_REMEMBERED_LABELS = 1_024
 
 
 class _Work(NamedTuple):
@@ -134,9 +134,11 @@ def _sum_crosses(
     for place in range(len(factors)):
         factor = factors[place]
         first, step = turn(factor, place, stride, len(work.partners))
-        # Arms have most factors in common, so summaries are kept: of numbers by place, and of the rest by key.
+        # Arms have most factors in common, so summaries are kept: of numbers by place, and of labels by key.
+        # No id comes twice, so it takes no label's slot.
         is_number = factor.role >= PRODUCT
-        slot = _REMEMBERED_LABELS + place if is_number else int(np.int64(factor.key)) % _REMEMBERED_LABELS
+        is_by_place = is_number or factor.role == IDENTITY
+        slot = _REMEMBERED_LABELS + place if is_by_place else int(np.int64(factor.key)) % _REMEMBERED_LABELS
         summary, key = work.summaries[slot], factor.key if step == 1 else mix(mix(factor.key, first), step)
         if summary.key != key:
             summary.key = key

@@ -113,8 +113,9 @@ class Decider:
             constraints = await pacing.run(cost, constraints_for, request, offer, knows_placements and can_record)
         # A look at the pool then shares its trip to the store with the look at the group.
         self._pools.look(keys.placement)
-        if request.context and cost > SLIGHT_COST:
-            cost += offer.cost
+        crossing_cost = offer.cost if cost > SLIGHT_COST else 0.0
+        if request.context:
+            cost += crossing_cost
 
         while True:
             copy = self._groups.fresh(keys, offer.list_length)
@@ -123,7 +124,7 @@ class Decider:
             blend: AnyBlend = await self._blender.blend(keys, request.group, copy, try_store=can_record)
             settings = self._placements.settings(keys.placement)
             # A pool scores every offer in a context.
-            choosing_cost = cost + (offer.cost if blend.pool and cost > SLIGHT_COST else 0)
+            choosing_cost = cost + (crossing_cost if blend.pool else 0)
             if isinstance(blend, Blend) and settings.declared:
                 blend = EventsBlend(blend, settings.declared.weighting)
                 choosing_cost += (len(settings.events) - 1) * offer.cost

@@ -5,9 +5,6 @@ import time
 from dataclasses import dataclass
 from math import inf
 
-from cachetools import LRUCache
-
-from denband import limits
 from denband.errors import UnavailableError, UnreadableStateError
 from denband.models.model import Scorer
 from denband.serving.groups import FRESH_SECONDS, Groups, ServingCopy
@@ -37,7 +34,7 @@ class _Known:
 class Pools:
     def __init__(self, placements: Placements, groups: Groups) -> None:
         self._placements, self._groups = placements, groups
-        self._known: LRUCache[bytes, _Known] = LRUCache(limits.PLACEMENTS)
+        self._known: dict[bytes, _Known] = {}
         # Placements in use whose pool was last found fit to use, or not, for the seeder to take in turn.
         self.found: dict[bytes, bool] = {}
 
@@ -48,7 +45,7 @@ class Pools:
         """Begin to renew what is known, if that is due. True if `current` may then have something to wait for."""
         if not self._placements.shares(placement):
             return False
-        known = self._known.get(placement) or self._known.setdefault(placement, _Known())
+        known = self._known.get(placement) or self._begin_following(placement)
         now = time.monotonic()
         if known.look is None and now - known.began > (RETRY_SECONDS if known.has_failed else FRESH_SECONDS):
             known.began, known.look = now, asyncio.create_task(self._look(placement, known))
@@ -83,6 +80,11 @@ class Pools:
         if known and known.look:
             known.look.cancel()
         self._groups.copies.pop(pool_keys(placement).id, None)
+
+    def _begin_following(self, placement: bytes) -> _Known:
+        for deleted in self._known.keys() - self._placements.by_id.keys():
+            self.forget(deleted)
+        return self._known.setdefault(placement, _Known())
 
     def _is_fit(self, placement: bytes, copy: ServingCopy) -> bool:
         revision = self._placements.get(placement).policy_revision
