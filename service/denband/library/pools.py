@@ -9,7 +9,7 @@ from denband.serving.state.placements import Placement
 from denband.serving.train.learning import observations
 
 
-class Pools:
+class PoolModels:
     def __init__(self) -> None:
         self._by_placement: dict[str, Model] = {}
 

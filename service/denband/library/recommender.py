@@ -21,7 +21,7 @@ from denband.features.offer import Offer
 from denband.library import events
 from denband.library.decisions import Decisions, Remembered, event_bytes
 from denband.library.groups import Group
-from denband.library.pools import Pools
+from denband.library.pools import PoolModels
 from denband.library.seeding import seeded
 from denband.models.events.blend import AnyBlend, EventsBlend, explain_own
 from denband.models.model import Model
@@ -88,7 +88,7 @@ class Recommender:
         self._items: dict[str, Registered] = {}
         # By placement and then by name.
         self._groups: dict[str, dict[str, Group]] = {}
-        self._pools = Pools()
+        self._pools = PoolModels()
         self._decisions = Decisions()
         self._pages = 0
         self._lock = Lock()
