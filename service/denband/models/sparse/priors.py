@@ -178,13 +178,28 @@ def _tally(beliefs: Beliefs, ensemble: Ensemble) -> Floats:
     tallies = np.zeros((beliefs.fields.slots[-1], 4))
     for cross in range(beliefs.crosses.slots[-1]):
         weight, field = ensemble.weights[cross], beliefs.crosses.records[cross].field
-        variance = variance_of(beliefs, ensemble, cross)
+        mean, variance = _under_fields_prior(beliefs, ensemble, cross)
         determined = max(1 - variance / beliefs.fields.records[field].prior, 0.0)
-        tallies[field, 0] += weight.mean**2 - (weight.block == NONE) * weight.surplus * variance**2
+        tallies[field, 0] += mean**2 - (weight.block == NONE) * weight.surplus * variance**2
         tallies[field, 1] += determined
         tallies[field, 2] += determined**2
         tallies[field, 3] += determined**2 * weight.returns / (1 + weight.returns)
     return tallies
+
+
+@inlined
+def _under_fields_prior(beliefs: Beliefs, ensemble: Ensemble, cross: int) -> tuple[float, float]:
+    """A weight's mean and variance.
+
+    A block's prior lags behind the field's. The gap would pass for evidence, and would hold the field's where it is.
+    """
+    weight, variance = ensemble.weights[cross], variance_of(beliefs, ensemble, cross)
+    if weight.block == NONE:
+        return np.float64(weight.mean), variance
+    lagging = ensemble.members[places_of(ensemble, weight.block)][weight.member].prior
+    prior = beliefs.fields.records[beliefs.crosses.records[cross].field].prior
+    revised = 1 / (max(1 / variance - 1 / lagging, 0.0) + 1 / prior)
+    return weight.mean * revised / variance, revised
 
 
 @entry
