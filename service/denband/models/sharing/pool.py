@@ -49,12 +49,7 @@ class Pool:
         for place, each in enumerate(observations):
             reward = self._screen.admit(each.group, each.reward)
             if reward is not None:
-                shown = Observation(
-                    each.arm, each.features, stored_in_group(each.context, each.group), each.slot, reward
-                )
-                is_heard = self._screen.hear(each.group)
-                predictions[place] = predicted = self._model.learn([shown]).item() if is_heard else self._predict(shown)
-                self._screen.compare(each.group, reward, predicted)
+                predictions[place] = self._learn_admitted(each, reward)
             if self._screen.review():
                 self._model = self._load(self._blank)
         return predictions
@@ -70,6 +65,15 @@ class Pool:
 
     def state(self) -> State:
         return {"pooled": self._model.state(), "blank": self._blank, "screen": msgpack.encode(self._screen)}
+
+    def _learn_admitted(self, observation: Observation, reward: float) -> float:
+        """Returns the prediction, which is all that is made of most of a dissenter's rewards."""
+        group = observation.group
+        context = stored_in_group(observation.context, group)
+        shown = Observation(observation.arm, observation.features, context, observation.slot, reward)
+        predicted = self._model.learn([shown]).item() if self._screen.take_turn(group) else self._predict(shown)
+        self._screen.compare(group, reward, predicted)
+        return predicted
 
     def _predict(self, shown: Observation) -> float:
         view, offer = self._model.view(), Offer([shown.arm], None, {shown.arm: Item.from_stored(shown.features)})

@@ -102,10 +102,9 @@ class Screen(Struct, array_like=True):
         self.passed = min(low, reward), max(high, reward)
         return reward
 
-    def hear(self, group: str) -> bool:
+    def take_turn(self, group: str) -> bool:
         """Whether the reward that was just admitted is to be learned, or only predicted."""
-        member = self.members[group]
-        return self.dissent.hear(member.stance, member.count)
+        return self.dissent.take_turn(self.members[group].stance)
 
     def compare(self, group: str, reward: float, predicted: float) -> None:
         """For each reward that was admitted. Without a vote, no group is a minority."""
