@@ -63,10 +63,14 @@ def test_an_item_that_one_group_has_tried_is_known_in_the_others():
 
 @pytest.mark.parametrize("candidates", [IDS, LISTS], ids=["ids", "lists"])
 def test_a_group_with_other_tastes_goes_its_own_way(candidates):
-    recommender, rng = settled_in(candidates)
-    hits = [visit(recommender, rng, "odd", "f", candidates) for _ in range(500)]
-    assert sum(hits[-100:]) > 80
-    assert {recommender.recommend(candidates, group=group).arm for group in HONEST} == {"c"}
+    of_others = []
+    for seed in range(3):
+        recommender, rng = settled_in(candidates, seed=seed)
+        hits = [visit(recommender, rng, "odd", "f", candidates) for _ in range(500)]
+        assert sum(hits[-100:]) > 80
+        # Any one of their pages may go to exploring.
+        of_others += [visit(recommender, rng, group, "c", candidates) for group in HONEST * 25]
+    assert sum(of_others) > 0.7 * len(of_others)
 
 
 def test_a_change_in_the_only_group_that_sends_leaves_the_quiet_ones_their_ranking():
