@@ -40,7 +40,7 @@ def main(names: tuple[str, ...], **departures: int | None) -> None:
     click.echo(f"{'world':15}{'found':>8}{'reused':>8}{'extra':>7}{'level shifts':>14}")
     for name in names:
         world, turns = TRIALS[name]
-        runs = runs_of(world, None, scoring.Size(**departures))
+        runs = runs_of(world, (), scoring.Size(**departures))
         found, reused, extra, shifts = np.sum([counts(run, turns) for run in runs], 0)
         shares = f"{found}/{len(runs) * len(turns)}", f"{reused}/{len(runs) * len(turns[1:])}"
         click.echo(f"{name:15}{shares[0]:>8}{shares[1]:>8}{extra:7}{shifts:14}")

@@ -27,10 +27,10 @@ def gain(case: Case, seed: int, product: Any, placement: str, rounds: int) -> fl
     return float((earned - by_chance) / (best - by_chance))
 
 
-def score(case: Case, url: str | None, size: scoring.Size) -> float:
+def score(case: Case, urls: tuple[str, ...], size: scoring.Size) -> float:
     gains = []
     for seed in size.seeds_for(case.seeds):
-        with scoring.new_placement(url, seed) as (product, placement):
+        with scoring.new_placement(urls, seed) as (product, placement):
             gains.append(gain(case, seed, product, placement, size.rounds or case.rounds))
     return mean(gains)
 
@@ -42,11 +42,11 @@ def score(case: Case, url: str | None, size: scoring.Size) -> float:
 @scoring.seeds_option
 @scoring.first_seed_option
 @scoring.rounds_option
-def main(names: tuple[str, ...], check: bool, url: str | None, **departures: int | None) -> None:
+def main(names: tuple[str, ...], check: bool, urls: tuple[str, ...], **departures: int | None) -> None:
     click.echo(f"{'case':18}{'gain':>6}{'target':>8}")
     missed = []
     for name in names:
-        figure, target = score(CASES[name], url, scoring.Size(**departures)), CASES[name].target
+        figure, target = score(CASES[name], urls, scoring.Size(**departures)), CASES[name].target
         click.echo(f"{name:18}{figure:6.2f}{target:8.2f}")
         if figure < target:
             missed.append(name)

@@ -100,7 +100,7 @@ class Served:
 @scoring.seeds_option
 @scoring.first_seed_option
 @scoring.rounds_option
-def main(only: str, url: str | None, **departures: int | None) -> None:
+def main(only: str, urls: tuple[str, ...], **departures: int | None) -> None:
     size = scoring.Size(**departures)
     length = {"rounds": size.rounds} if size.rounds else {}
     names = [name for name in TRIALS if only in name]
@@ -110,7 +110,7 @@ def main(only: str, url: str | None, **departures: int | None) -> None:
     for name in names:
         figures = []
         for seed in size.seeds_for(SEEDS):
-            with scoring.new_placement(url, seed) as (product, placement):
+            with scoring.new_placement(urls, seed) as (product, placement):
                 figures.append(float(TRIALS[name](partial(Served, product, placement), seed, **length)))
         click.echo(f"{name:45}{np.mean(figures):7.3f}{min(figures):7.3f}")
 

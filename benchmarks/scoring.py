@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -22,7 +23,12 @@ data_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The folder of public data sets. What needs a missing one is left out, with where to get it.",
 )
-url_option = click.option("--url", help="A running service, with its admin key in DENBAND_KEY. Default: in process.")
+url_option = click.option(
+    "--url",
+    "urls",
+    multiple=True,
+    help="A running service, with its admin key in DENBAND_KEY. Repeat it for each replica. Default: in process.",
+)
 seeds_option = click.option("--seeds", type=click.IntRange(1), help="Run this many seeds of each.")
 first_seed_option = click.option("--first-seed", type=click.IntRange(0), help="Start here, as when tuning.")
 rounds_option = click.option("--rounds", type=click.IntRange(1), help="Stop each run after this many rounds.")
@@ -65,16 +71,27 @@ def left_out_without_data(name: str) -> Iterator[None]:
         click.echo(f"{name} is left out. It {error}")
 
 
+class _Replicas:
+    """Gives each call to one of the clients at random, as a load balancer would."""
+
+    def __init__(self, clients: list[denband.Client], seed: int) -> None:
+        self._clients, self._rng = clients, Random(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rng.choice(self._clients), name)
+
+
 @contextmanager
-def new_placement(url: str | None, seed: int) -> Iterator[tuple[Any, str]]:
-    """A `Recommender`, or a `Client`, which takes the same calls, and a placement that lasts for one run."""
-    if url is None:
+def new_placement(urls: tuple[str, ...], seed: int) -> Iterator[tuple[Any, str]]:
+    """A `Recommender`, or a service's clients, which take the same calls, and a placement that lasts for one run."""
+    if not urls:
         yield denband.Recommender(seed=seed), "benchmark"
         return
-    placement = f"benchmark-{uuid4().hex}"
-    with denband.Client(url, key=os.environ.get("DENBAND_KEY"), timeout=30) as client:
-        client.configure(placement)
+    placement, key = f"benchmark-{uuid4().hex}", os.environ.get("DENBAND_KEY")
+    with ExitStack() as stack:
+        service = _Replicas([stack.enter_context(denband.Client(url, key=key, timeout=30)) for url in urls], seed)
+        service.configure(placement)
         try:
-            yield client, placement
+            yield service, placement
         finally:
-            client.http.delete(f"/placements/{placement}").raise_for_status()
+            service.http.delete(f"/placements/{placement}").raise_for_status()

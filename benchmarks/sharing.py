@@ -53,14 +53,14 @@ def play(drawn: Traffic, product: Any, placement: str) -> np.ndarray:
     return np.array(earned)
 
 
-def regret(name: str, drawn: Traffic, url: str | None, seed: int, *, sharing: bool) -> float:
+def regret(name: str, drawn: Traffic, urls: tuple[str, ...], seed: int, *, sharing: bool) -> float:
     TRIALS[name](drawn)
-    with scoring.new_placement(url, seed) as (product, placement):
+    with scoring.new_placement(urls, seed) as (product, placement):
         product.configure(placement, sharing=sharing)
         return float((drawn.rates.max(1) - play(drawn, product, placement))[drawn.judged].sum())
 
 
-def new_group_share(drawn: Traffic, url: str | None, seed: int, *, sharing: bool) -> float:
+def new_group_share(drawn: Traffic, urls: tuple[str, ...], seed: int, *, sharing: bool) -> float:
     """At the end, new groups with the busiest one's tastes take turns with it, each pair on one offer."""
     tastes = drawn.alike()
     last = min(2 * NEW_GROUPS * FIRST_PAGES, len(drawn.groups) // 4 * 2)
@@ -68,7 +68,7 @@ def new_group_share(drawn: Traffic, url: str | None, seed: int, *, sharing: bool
     drawn.offers[-last + 1 :: 2] = drawn.offers[-last::2]
     drawn.follow(tastes)
     drawn.groups[-last::2] = worlds.GROUPS + np.arange(last // 2) // FIRST_PAGES
-    with scoring.new_placement(url, seed) as (product, placement):
+    with scoring.new_placement(urls, seed) as (product, placement):
         product.configure(placement, sharing=sharing)
         earned = play(drawn, product, placement)[-last:]
     return float(earned[::2].sum() / earned[1::2].sum())
@@ -82,14 +82,14 @@ def new_group_share(drawn: Traffic, url: str | None, seed: int, *, sharing: bool
 @scoring.seeds_option
 @scoring.first_seed_option
 @scoring.rounds_option
-def main(names: tuple[str, ...], lists: bool, groups: int, url: str | None, **departures: int | None) -> None:
+def main(names: tuple[str, ...], lists: bool, groups: int, urls: tuple[str, ...], **departures: int | None) -> None:
     size = scoring.Size(**departures)
 
     def measure(name: str, seed: int, sharing: bool) -> float:
         drawn = worlds.traffic(seed, size.rounds or worlds.VISITS, lists=lists, groups=groups)
         if name == NEW_GROUP:
-            return new_group_share(drawn, url, seed, sharing=sharing)
-        return regret(name, drawn, url, seed, sharing=sharing)
+            return new_group_share(drawn, urls, seed, sharing=sharing)
+        return regret(name, drawn, urls, seed, sharing=sharing)
 
     click.echo(f"{'trial':18}{'sharing':>9}{'apart':>9}{'ratio':>7}")
     for name in names:

@@ -38,10 +38,10 @@ def play(visits: Visits, product: Any, placement: str) -> Run:
     return Run(visits.regret(np.array(picks)), *announced)
 
 
-def runs_of(world: World, url: str | None, size: scoring.Size) -> list[Run]:
+def runs_of(world: World, urls: tuple[str, ...], size: scoring.Size) -> list[Run]:
     runs = []
     for seed in size.seeds_for(world.seeds):
-        with scoring.new_placement(url, seed) as (product, placement):
+        with scoring.new_placement(urls, seed) as (product, placement):
             runs.append(play(world.draw(seed).shortened(size.rounds), product, placement))
     return runs
 
@@ -53,13 +53,13 @@ def runs_of(world: World, url: str | None, size: scoring.Size) -> list[Run]:
 @scoring.seeds_option
 @scoring.first_seed_option
 @scoring.rounds_option
-def main(names: tuple[str, ...], url: str | None, data: Path | None, **departures: int | None) -> None:
+def main(names: tuple[str, ...], urls: tuple[str, ...], data: Path | None, **departures: int | None) -> None:
     size, suite, to_best, to_vw = scoring.Size(**departures), worlds(data), [], []
     size.warn_if_unusual()
     click.echo(f"{'world':15}{'regret':>8}{'best peer':>11}{'ratio':>7}{'to VW':>7}{'changes':>9}{'shifts':>8}")
     for name in names:
         with scoring.left_out_without_data(name):
-            runs = runs_of(suite[name], url, size)
+            runs = runs_of(suite[name], urls, size)
             regret = mean(run.regret for run in runs)
             changes, shifts = sum(len(run.change_points) for run in runs), sum(len(run.level_shifts) for run in runs)
             peers = scoring.peer_scores(name)

@@ -53,7 +53,7 @@ def test_what_lacks_its_data_is_left_out_by_name(module, name):
 
 
 def test_a_running_service_can_be_scored_and_is_left_as_it_was(replica, http):
-    output = run("benchmarks.features", f"--only devices --seeds 1 --rounds 300 --url {replica.url}")
+    output = run("benchmarks.features", "--only devices --seeds 1 --rounds 300" + 2 * f" --url {replica.url}")
     assert float(re.search(r"right arm +(\S+)", output)[1]) > 0.5
     assert "benchmark" not in http.get("/placements").text
 
