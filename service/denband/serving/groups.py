@@ -90,12 +90,19 @@ class Groups:
             finished.set_result(None)
 
     def install(
-        self, keys: GroupKeys, stored_header: bytes, version: bytes, scorer: Scorer | None, pool_weight: float
+        self,
+        keys: GroupKeys,
+        stored_header: bytes,
+        version: bytes,
+        scorer: Scorer | None,
+        pool_weight: float,
+        as_of: float,
     ) -> None:
-        """Serve what this worker has just learned, without waiting to read it back."""
+        """Serve what this worker has just learned, without reading it back. `as_of` is when it was last the newest."""
         copy = self.copies.get(keys.id)
         if copy and version > copy.version and stored_header == copy.stored_header:
             copy.adopt(version, scorer, pool_weight)
+            copy.fresh_until = max(copy.fresh_until, as_of + FRESH_SECONDS)
             self.copies[keys.id] = copy
 
     def fill_in(self, keys: GroupKeys, copy: ServingCopy, version: bytes, scorer: Scorer) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import suppress
+from math import inf
 
 from denband.errors import UnreadableStateError
 from denband.models.model import Scorer
@@ -72,8 +73,10 @@ class Publisher:
         if must_save or grown >= _bytes_between_checkpoints(model_bytes, retention.least_bytes):
             transaction += await self._checkpointing(keys, cached, retention if may_trim else None)
 
+        newest_at = time.monotonic()
         outcome = await self._store.run(transaction)
         if outcome is None:
+            newest_at = -inf
             if not await self._is_overtaken(keys, cached, version):
                 return False
         else:
@@ -84,7 +87,7 @@ class Publisher:
                 cached.inherited = None
                 _log_if_damaged(outcome[0], ensemble)
         cached.published_version = version
-        self._groups.install(keys, cached.stored_header, version, scorer, pool_weight)
+        self._groups.install(keys, cached.stored_header, version, scorer, pool_weight, newest_at)
         return True
 
     async def _checkpointing(self, keys: GroupKeys, cached: Cached, retention: Retention | None) -> Transaction:
