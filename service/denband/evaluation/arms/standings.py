@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from heapq import nlargest
-from math import sqrt
+from math import inf, sqrt
 from operator import itemgetter
 from typing import Annotated
 
@@ -17,7 +17,6 @@ LISTED = 100
 _DEVIATIONS = 1.96
 # Models forget and pages differ, so further rewards make an estimate no surer.
 _MOST_EVIDENCE = 10_000
-_MOST_OVERSHOOT = 1.5
 
 
 class Standing(Struct):
@@ -50,7 +49,10 @@ class Standings(Struct):
     as_of: Annotated[datetime, Meta(description="When the counts were added up.")]
 
 
-def standings(counts: ArmCounts, tastes: Tastes, notes: list[str], as_of: float) -> Standings:
+def standings(counts: ArmCounts, tastes: Tastes, notes: list[str], as_of: float, *, has_events: bool) -> Standings:
+    are_clicks = counts.square_sum == counts.reward_sum
+    # Counts keep the weights that events had then, but estimates follow the present ones.
+    most = 1.0 if are_clicks and not has_events else inf
     arms = [
         Standing(
             arm,
@@ -58,16 +60,12 @@ def standings(counts: ArmCounts, tastes: Tastes, notes: list[str], as_of: float)
             count.lately / counts.lately,
             count.reward_sum,
             count.reward_sum / count.shown,
-            _interval(tastes.estimates[arm], count, counts) if arm in tastes.estimates else None,
+            _interval(min(tastes.estimates[arm], most), count, counts) if arm in tastes.estimates else None,
         )
         for arm, count in counts.leaders(LISTED)
     ]
-    are_clicks, timeline = _are_clicks(counts), _timeline(counts)
+    timeline = _timeline(counts)
     return Standings(arms, counts.shown, are_clicks, timeline, tastes.audiences, tastes.effects, notes, _moment(as_of))
-
-
-def _are_clicks(counts: ArmCounts) -> bool:
-    return counts.square_sum == counts.reward_sum
 
 
 def _interval(estimate: float, count: ArmCount, counts: ArmCounts) -> Interval:
@@ -77,8 +75,6 @@ def _interval(estimate: float, count: ArmCount, counts: ArmCounts) -> Interval:
     """
     evidence = min(max(count.fresh_shown, 1), _MOST_EVIDENCE)
     estimate = max(estimate, 0.0) if counts.lowest_reward >= 0 else estimate
-    # A model may overshoot a little. Far more than that means that the events' weights have been raised.
-    estimate = min(estimate, 1.0) if _are_clicks(counts) and estimate < _MOST_OVERSHOOT else estimate
     earned = count.fresh_reward_sum / count.fresh_shown if count.fresh_shown else estimate
     bounds = [estimate, *_bounds(estimate, evidence, counts), *_bounds(earned, evidence, counts)]
     return Interval(estimate, min(bounds), max(bounds))

@@ -62,7 +62,7 @@ def ask(
         notes.append("An arm has no estimate if its features, or recent pages to score it for, are no longer kept.")
     if sources and not policy_named(policy := sources[0].summary.policy).contextual:
         notes.append(f"The policy {policy} ignores features and context.")
-    return standings(counts, found, notes, total.time)
+    return standings(counts, found, notes, total.time, has_events=any(source.summary.events for source in sources))
 
 
 def _features_of(
