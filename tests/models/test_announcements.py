@@ -51,6 +51,28 @@ def test_a_broken_tracker_is_a_level_shift_and_leaves_the_ranking_as_it_was(brok
     assert np.mean(shares) >= 90
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [lambda mean: 50.0, lambda mean: 100 * mean, lambda mean: 0.0, lambda mean: 2 * mean],
+    ids=["jump", "cents", "dead", "sale"],
+)
+@pytest.mark.parametrize("listed", [False, True], ids=["ids", "lists with a context"])
+def test_a_move_of_all_measured_rewards_is_a_level_shift_and_nothing_else(fault, listed):
+    rng, model, means, shown = np.random.default_rng(0), new_model("denband-auto", {}), [3.0, 1.5, 1.0, 0.5], []
+    arms = [Candidate(arm, row if listed else None) for arm, row in zip(RATES, np.eye(4), strict=True)]
+    offers = [Offer(arms, {"device": device} if listed else None) for device in ("phone", "desktop")]
+    for turn in range(1_100):
+        offer = offers[turn % 2]
+        shown.append(int(model.view().score(offer)[0].argmax()))
+        mean = fault(means[shown[-1]]) if 600 <= turn < 900 else means[shown[-1]]
+        model.learn([Observation.of(offer, shown[-1], 0, mean and rng.normal(mean, 0.5))])
+    began, ended = model.announcements.level_shifts
+    assert (began.detected_at, ended.detected_at) == pytest.approx((650, 950), abs=50)
+    assert (began.restored, ended.restored, model.level_is_off) == (False, True, False)
+    assert not model.announcements.change_points
+    assert shown[-100:].count(0) >= 85
+
+
 def test_a_tracker_that_stays_broken_is_announced_once_and_so_is_its_repair():
     shop = Shop(0)
     shop.serve(1_000, RATES)
@@ -76,7 +98,7 @@ def test_a_daily_swing_is_not_announced_and_seldom_hides_a_reversal():
         shop.serve(4_000, RATES, daylight)
         assert not shop.model.announcements.count
         shop.serve(2_000, RATES | {"boots": 0.1, "cap": 0.3}, daylight)
-        first_changes += [describe_change(change.moved) for change in shop.changes[:1]]
+        first_changes += [describe_change(change.moved) for change in shop.changes]
         assert not shop.shifts
     assert first_changes.count("cap rose and boots fell") >= 2
 

@@ -95,11 +95,14 @@ def test_saving_at_any_moment_of_a_fault_changes_nothing():
     assert pieces.state() == whole.state()
 
 
-def test_with_a_context_both_learners_see_a_shift_and_it_is_announced_once():
+@pytest.mark.parametrize("first_context", [0, 1_100])
+def test_with_a_context_a_shift_and_its_return_are_announced_once(first_context):
     model = new_model("denband-auto", {})
     rows, rewards = traffic(np.repeat([1, 30, 1], [1_000, 300, 300]), clicks=True)
     for turn, (row, reward) in enumerate(zip(rows, rewards, strict=True)):
-        offer = Offer([Candidate(str(row.argmax()), row)], {"device": f"d{turn % 2}"})
+        offer = Offer(
+            [Candidate(str(row.argmax()), row)], {"device": f"d{turn % 2}"} if turn >= first_context else None
+        )
         model.learn([Observation.of(offer, 0, 0, reward)])
         if turn == 1_200:
             assert model.level_is_off

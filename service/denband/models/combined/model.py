@@ -37,6 +37,8 @@ from denband.policies.policy import Expert, Floats, Parameters, Ranker, State
 from denband.policies.registry import DEFAULT_POLICY, policy_named
 
 _NO_CONTEXT = ShownContext(None)
+# For this many rewards after a level shift, the policy takes what the sparse learner is relearning for changes.
+_UNSETTLED_FOR = 200
 _ANNOUNCEMENT_BYTES = 500
 _OVERHEAD_BYTES = 4_000
 _read_announcements = msgspec.msgpack.Decoder(Announcements).decode
@@ -123,6 +125,11 @@ class CombinedModel:
         model.fade = state["fade"] and Fade.from_state(state["fade"])
         return model
 
+    @property
+    def _policy_rests(self) -> bool:
+        """In an outage it neither learns nor ranks, or it would take the swings in the crosses' part for tastes."""
+        return not self._policy_ranks_all and self.sparse is not None and self.sparse.level_is_far_off
+
     def _own_view(self) -> CombinedScorer:
         return self._scorer(self.dense.policy, self.sparse.view() if self.sparse else None)
 
@@ -131,7 +138,7 @@ class CombinedModel:
 
     def _scorer(self, ranker: Ranker, sparse: SparseScorer | None) -> CombinedScorer:
         dense, policy = self.dense, self.dense.policy
-        taught, bias = (ranker, dense.bias()) if policy.learned else (None, None)
+        taught, bias = (ranker, dense.bias()) if policy.learned and not self._policy_rests else (None, None)
         return CombinedScorer(self.name, taught, policy.contextual, self._policy_ranks_all, dense.columns, bias, sparse)
 
     def _whole_batch(self, observations: Sequence[Observation]) -> Floats | None:
@@ -163,9 +170,10 @@ class CombinedModel:
         plain = listed and not observation.context
         if plain and not self.sparse:
             return self._teach_policy(observation, None, listed=True)
-        sparse = self.sparse = self.sparse or SparseLearner.blank()
+        sparse = self.sparse or self._start_sparse()
         shown = Shown(observation.arm, observation.features, context)
-        if not (listed or self._policy_ranks_all):
+        is_for_policy = self._policy_ranks_all or (listed and not self._policy_rests)
+        if not is_for_policy:
             predicted, found = self._teach_sparse(sparse, shown, slot, reward)
             if found:
                 self._announce([found], sparse.learned)
@@ -181,21 +189,29 @@ class CombinedModel:
             seat_watched(self.dense, sparse, listed=listed)
         return predicted
 
+    def _start_sparse(self) -> SparseLearner:
+        """It takes over the watch on the level, with any shift that awaits its return."""
+        self.sparse, shifts = SparseLearner.blank(), self.announcements.level_shifts
+        if awaits_return(shifts):
+            self.sparse.level_watch.detector.usual = shifts[-1].before
+        return self.sparse
+
     def _is_news(self, change: Change, sparse: SparseLearner) -> bool:
-        """Whether it is in how the context bears on lists, which the policy cannot see, and is not yet announced."""
+        """Whether the policy has not announced it, and will not. It cannot see how the context bears on lists."""
         began_at = change.began_at + self.learned - sparse.learned
         is_announced = any(last.detected_at > began_at for last in self.announcements.change_points[-1:])
-        return not is_announced and any(shift.subject and shift.audience for shift in change.moved[:1])
+        is_in_context = any(shift.subject and shift.audience for shift in change.moved[:1])
+        return not is_announced and (is_in_context or self._is_near_level_shift(began_at))
 
-    def _is_repeat(self, shift: LevelShift) -> bool:
-        """Whether the other learner has announced it. Either may date it late, by as long as it took to see."""
-        shifts = self.announcements.level_shifts
-        if not (shifts and self.sparse and self.dense.policy.learned):
-            return False
-        last = shifts[-1]
-        overlaps = shift.began_at < last.detected_at + max(each.detected_at - each.began_at for each in (last, shift))
-        is_same_way = (shift.after > shift.before) == (last.after > last.before)
-        return (shift.restored and last.restored) or (overlaps and is_same_way and shift.restored <= last.restored)
+    def _is_for_policy_to_announce(self, found: Announcement) -> bool:
+        """A sparse learner sees every reward, so it announces the level shifts, and the changes around them."""
+        if self.sparse is None:
+            return True
+        began_at = found.began_at + self.learned - self.dense.policy.learned
+        return isinstance(found, Change) and (self._policy_ranks_all or not self._is_near_level_shift(began_at))
+
+    def _is_near_level_shift(self, moment: int) -> bool:
+        return any(moment < last.detected_at + _UNSETTLED_FOR for last in self.announcements.level_shifts[-1:])
 
     def _teach_sparse(
         self, sparse: SparseLearner, shown: Shown, slot: int, reward: float
@@ -216,15 +232,13 @@ class CombinedModel:
             offset = self.sparse.view().remainders(crossed.terms, crossed.numbers, crossed.ids, listed, rows)[0].item()
             offset *= self.sparse.knows_unit
         predicted = dense.learn(rows, offset, observation.slot, float(observation.reward))
-        self._announce(dense.new_announcements(), dense.policy.learned)
+        self._announce(list(filter(self._is_for_policy_to_announce, dense.new_announcements())), dense.policy.learned)
         return predicted
 
     def _announce(self, announcements: list[Announcement], learned: int) -> None:
         """Their moments are counted by a learner that has learned this many of the model's rewards."""
         for each in announcements:
-            found = later_by(self.learned - learned, each)
-            if not (isinstance(found, LevelShift) and self._is_repeat(found)):
-                self.announcements.add(found)
+            self.announcements.add(later_by(self.learned - learned, each))
 
     def _explain_row(self, shown: Shown, row: Floats, offset: float) -> Explanation:
         """`offset` is what the crosses without a column add to the arm's mean."""

@@ -19,9 +19,10 @@ from denband.models.explanations import Announcement, Change, LevelShift, Name
 from denband.models.positions import IN_USE_FOR, SHUFFLE, STEPS
 from denband.models.sparse import forgetting, layout, tuning
 from denband.models.sparse.auditing import watching
-from denband.models.sparse.auditing.auditor import ADMISSIBLE, serve_all
-from denband.models.sparse.auditing.experts import Succession, Tenure, chances_of_change
-from denband.models.sparse.auditing.levels import AuditorsView, LevelWatch
+from denband.models.sparse.auditing.auditor import ADMISSIBLE, chances_of_change, likeliest_change, scope_of, serve_all
+from denband.models.sparse.auditing.experts import Succession, Tenure
+from denband.models.sparse.auditing.levels import LevelWatch
+from denband.models.sparse.auditing.shifts import ShiftDetector
 from denband.models.sparse.blocks import breadth_of, regrouped
 from denband.models.sparse.joining import revised_joins
 from denband.models.sparse.layout import EXPERT, LEVEL, MOST_FIELDS, MOST_WEIGHTS, NONE, Beliefs, Ensemble
@@ -77,7 +78,7 @@ class SparseLearner:
     def __init__(self, beliefs: Beliefs, ensemble: Ensemble) -> None:
         self.beliefs, self.ensemble = beliefs, ensemble
         self.learned: int = beliefs.totals["learned"].item()
-        self.succession, self.level_watch = Succession(Tenure()), LevelWatch()
+        self.succession, self.level_watch = Succession(Tenure()), LevelWatch(ShiftDetector())
         # Of the watched weights, by row.
         self.names: list[Name] = []
         # The rows that the last reward gave out, each with whether it went to the own effect of a list's number.
@@ -103,7 +104,11 @@ class SparseLearner:
 
     @property
     def level_is_off(self) -> bool:
-        return self.level_watch.off_for > 0
+        return self.level_watch.is_off
+
+    @property
+    def level_is_far_off(self) -> bool:
+        return self.level_watch.is_far_off(self.beliefs, self.ensemble)
 
     def learn(self, shown: Shown, slot: int, reward: float) -> tuple[float, Announcement | None]:
         """Returns what was predicted, and the change or level shift that this reward has confirmed, if any."""
@@ -129,10 +134,9 @@ class SparseLearner:
         if deserves_watch and (room := watching.room_to_watch(self.learned, self.ensemble)) > 0:
             self._watch(shown, factors, partners, watching.most_deserving(crosses, room, self.beliefs))
         if is_rejected:
-            self.succession.adopt(self.beliefs, self.ensemble)
-            serve_all(self.beliefs, self.ensemble)
+            self._adopt()
         shift = self._end_period() if is_period_over else None
-        if self.succession.shifted is not None and self._has_new_unit():
+        if self.level_watch.moved is not None and self._has_new_unit():
             self._start_again()
             self.beliefs.totals["learned"] = self.learned
         elif self.learned >= calendar.next_sweep:
@@ -172,7 +176,7 @@ class SparseLearner:
         lot = crc32(b"%d" % self.learned)
         if lot % PROBE_UNCLEAR_EVERY == 0 and self.ensemble.hypotheses["weight"][EXPERT] < ADMISSIBLE:
             return min(chances_of_change(self.ensemble)) > ADMISSIBLE
-        return self.succession.has_fallen and lot % PROBE_EVERY == 0
+        return self.level_watch.has_fallen and lot % PROBE_EVERY == 0
 
     def _has_varied_arm_number(self) -> bool:
         samples = self.beliefs.vocabulary.samples.used
@@ -194,13 +198,14 @@ class SparseLearner:
     def _has_new_unit(self) -> bool:
         """Clicks between rare orders are tiny too, but then the rewards' spread is many times their mean."""
         link = self.beliefs.totals["link"][0]
-        return bool(link["dwarfed"] >= NEW_UNIT_RUN and link["variance"] < 3 * link["mean"] ** 2)
+        are_tiny = link["dwarfed"] >= NEW_UNIT_RUN and link["variance"] < 3 * link["mean"] ** 2
+        return bool(are_tiny) and not self.level_watch.is_inflated(link)
 
     def _start_again(self) -> None:
         """The range is of no use: one of the first rewards has turned out to be absurd, or the unit has changed."""
         self.vacated = [column for column in self.beliefs.crosses.used["column"].tolist() if column != NONE]
         (self.beliefs, self.ensemble), self.names, self.newly_watched = blank_arrays(), [], []
-        self._calendar, self.level_watch = _Calendar(self.learned + SHORTEST_GAP), LevelWatch()
+        self._calendar, self.level_watch = _Calendar(self.learned + SHORTEST_GAP), LevelWatch(ShiftDetector())
         self.succession = Succession(self.succession.serving, self.succession.serving_since, self.succession.retired)
         # What set the old range counts as an outlier, so that another like it is believed.
         self.beliefs.totals["link"]["extent"]["slack"] = WIDENING
@@ -235,27 +240,23 @@ class SparseLearner:
             self.names[row : row + 1] = [shown.cross_name(factor, partner, self.beliefs.vocabulary.joins)]
             self.newly_watched.append((row, factor["role"] >= COORDINATE and not cross["partner"]))
 
+    def _adopt(self) -> None:
+        """The likeliest hypothesis becomes the expert's view."""
+        chosen = likeliest_change(self.ensemble)
+        level_before = float(self.ensemble.hypotheses["level_before"][chosen])
+        self.succession.adopt(chosen, self.level_watch.detector, self.beliefs, self.ensemble)
+        if scope_of(chosen) == layout.LEVEL_ALONE or self.level_watch.moved is not None:
+            self.level_watch.follow(level_before, self.beliefs.totals[0], self.ensemble)
+        serve_all(self.beliefs, self.ensemble)
+
     def _end_period(self) -> LevelShift | None:
-        totals, succession = self.beliefs.totals[0], self.succession
-        period, totals["period"] = totals["period"].copy(), 0
-        period["ended_at"] = self.learned
-        of_tastes, _ = chances_of_change(self.ensemble)
-        view = AuditorsView(of_tastes, succession.corrected_at, has_moved_level=succession.shifted is not None)
-        found = self.level_watch.add(period, totals["link"], view)
-        if found or self.level_is_off:
-            succession.level_steady_from = self.learned + int(period["count"])
-        if found is None:
-            return None
-        shift, level_before = found
-        if not shift.restored:
-            succession.take_level_shift(shift, level_before, self.beliefs, self.ensemble)
+        shift = self.level_watch.end_period(self.succession, self.beliefs, self.ensemble)
+        if shift:
             serve_all(self.beliefs, self.ensemble)
         return shift
 
     def _review(self) -> Change | None:
-        if self.level_watch.is_stuck:
-            return None
-        return self.succession.review(self.beliefs, self.ensemble, self.names)
+        return None if self.level_watch.is_broken else self.succession.review(self.beliefs, self.ensemble, self.names)
 
     def _sweep(self, shown: Shown) -> None:
         """Let tastes drift, learn the priors, and share out the room anew."""
@@ -265,14 +266,13 @@ class SparseLearner:
         elapsed, calendar.swept = now - calendar.swept, now
         self.beliefs.crosses.used["heat"] *= exp(-elapsed / tuning.HEAT_MEMORY)
         forgetting.renew_tastes(self.beliefs, self.ensemble, exp(-tuning.DRIFT * elapsed / 2))
-        if not self.level_watch.is_stuck:
+        if not self.level_watch.is_broken:
             learn_priors(self.beliefs, self.ensemble, steps)
         self.beliefs.totals["level_drift"] = self.level_watch.drift(self.beliefs.totals["link"][0])
         self._evict()
         serve_all(self.beliefs, self.ensemble)
         self.ensemble = regrouped(self.beliefs, self.ensemble, breadth, slates=calendar.slot_steps > 0)
         self._revise_joins(shown)
-        self.succession.accept_level(self.beliefs.totals[0], self.ensemble)
         self.succession.remind(self.beliefs, self.ensemble)
         watching.set_bar(self.beliefs, self.ensemble)
 

@@ -93,14 +93,16 @@ def weigh(mean: float, variance: float, share: float, dispersion: float) -> tupl
     click_variance = chance * (1 - chance)
     explained = min(slope**2 * variance, 0.9 * click_variance)
     total = explained + dispersion * (click_variance - explained)
-    longest = LONGEST_STEP / sqrt(variance)
-    step = min(max(slope * (share - chance) / total, -longest), longest)
+    step = slope * (share - chance) / total
+    # A reward that is followed only in part settles only that part of the doubt.
+    followed = LONGEST_STEP / max(abs(step) * sqrt(variance), LONGEST_STEP)
     if dispersion == 1 and (share == 0 or share == 1):
         likelihood = max(chance if share else 1 - chance, exp(-MOST_SURPRISE))
     else:
         relative = total / click_variance
-        likelihood = exp(-min(_divergence(share, chance) / relative, MOST_SURPRISE)) / sqrt(relative)
-    return likelihood, step, explained / (variance * total)
+        likelihood = exp(-_divergence(share, chance) / relative) / sqrt(relative)
+        likelihood = max(likelihood, exp(-MOST_SURPRISE) / sqrt(dispersion))
+    return likelihood, followed * step, followed * explained / (variance * total)
 
 
 @inlined
@@ -130,6 +132,13 @@ def observe_reward(link: Record, reward: float, mean: float, variance: float) ->
     link.doubt += rate * (variance - link.doubt)
     link.explained += rate * (unit * slope**2 * variance - link.explained)
     set_units(link)
+
+
+def reset_moments(totals: Records, mean: float, variance: float, squared_error: float) -> None:
+    link = totals["link"][0]
+    link["mean"], link["variance"], link["squared_error"], link["explained"] = mean, variance, squared_error, 0
+    link["click_variance"] = (mean - link["floor"]) * (link["floor"] + link["span"] - mean)
+    set_units_of(totals)
 
 
 @inlined

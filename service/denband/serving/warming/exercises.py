@@ -1,7 +1,6 @@
 """Small jobs that between them call every compiled function which the service runs."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import product
 from random import Random
 from typing import Any
@@ -12,6 +11,8 @@ from denband.features.offer import Candidate, Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model, scorer_from_state
 from denband.models.sharing.blend import Blend
+from denband.models.sparse.learner import SparseLearner
+from denband.models.sparse.link import set_units_of
 from denband.models.untaught import untaught_scorers
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES, policy_named
 from denband.selection.ranking import Ranking
@@ -59,6 +60,11 @@ def _learn(request: _Request) -> None:
         scorer_from_state(codec.decode(codec.encode(model.scorer().state()), dict[str, Any])).score(offer)
 
 
+def _learn_names() -> None:
+    _learn(_NAMED)
+    set_units_of(SparseLearner.blank().beliefs.totals)
+
+
 def _learn_lists() -> None:
     _learn(_LISTS)
     policy_named(DEFAULT_POLICY)(1).reset(0)
@@ -68,7 +74,7 @@ CHOOSING, SCORING = "choosing", "scoring"
 EXERCISES: dict[str, Callable[[], None]] = {
     CHOOSING: _choose,
     SCORING: _score,
-    "learning-names": partial(_learn, _NAMED),
+    "learning-names": _learn_names,
     "learning-lists": _learn_lists,
 }
 # One process compiles each, in order. Exercises that share kernels belong together, since kernels are not cached.

@@ -4,10 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from denband.models.crosses.table import Records
+from denband.models.sparse import tuning
 from denband.models.sparse.auditing.memories import recalled
 from denband.models.sparse.forgetting import clear_auditor, renew
 from denband.models.sparse.layout import AGES, EVERYTHING, FIELD_LANES, LEVEL, LEVEL_ALONE, Beliefs, Ensemble
 from denband.models.sparse.priors import own_variances, priors_of, widen_priors
+from denband.policies.policy import Floats
 
 # A mean with no precision behind it would grow with its field's prior, and the prior with it, without end.
 MOST_RENEWED = 0.6
@@ -29,22 +31,37 @@ def correct_expert(chosen: int, beliefs: Beliefs, ensemble: Ensemble) -> None:
 
     means = ensemble.weights["mean"][entries] + lane["error"]
     widen_priors(beliefs, ensemble, entries[lane["variance"] > 0], (means**2 + lane["variance"])[lane["variance"] > 0])
-    priors, before = priors_of(beliefs, entries), own_variances(beliefs, ensemble, entries)
-    added = np.minimum(lane["variance"], MOST_RENEWED * priors - before).clip(0)
-    kept = np.ones(len(beliefs.crosses.used))
-    kept[entries] = np.sqrt(1 - added / np.maximum(priors - before, 1e-30))
-    renew(beliefs, ensemble, kept)
+    variances = own_variances(beliefs, ensemble, entries) + lane["variance"]
+    _renew_to(np.minimum(variances, MOST_RENEWED * priors_of(beliefs, entries)), entries, beliefs, ensemble)
     ensemble.weights["mean"][entries] = means
     ensemble.weights["mean"][LEVEL] += hypothesis["level"]
     ensemble.covariances[LEVEL] += hypothesis["level_variance"]
     clear_auditor(beliefs, ensemble)
 
 
-def restore_means(memories: bytes, beliefs: Beliefs, ensemble: Ensemble) -> None:
+def restore_expert(memories: bytes, level: float, beliefs: Beliefs, ensemble: Ensemble) -> None:
+    """Give the watched weights the means that they had, at about this level."""
     entries = ensemble.watched["entry"]
     records, found = recalled(memories, beliefs.crosses.records["key"][entries])
     ensemble.weights["mean"][entries[found]] = records["mean"][found]
+    ensemble.weights["mean"][LEVEL] = level
+    ensemble.covariances[LEVEL] += tuning.LEVEL_ON_RETURN * beliefs.totals["link"]["signal"].item()
     clear_auditor(beliefs, ensemble)
+
+
+def unlearn_since(memories: bytes, beliefs: Beliefs, ensemble: Ensemble) -> None:
+    """Make the watched weights no surer than they were. Those that were not watched then start again."""
+    entries = ensemble.watched["entry"]
+    records, found = recalled(memories, beliefs.crosses.records["key"][entries])
+    _renew_to(np.where(found, records["variance"], np.inf), entries, beliefs, ensemble)
+
+
+def _renew_to(variances: Floats, entries: Records, beliefs: Beliefs, ensemble: Ensemble) -> None:
+    """Renew these weights by as much as raises their variances to these."""
+    priors, before = priors_of(beliefs, entries), own_variances(beliefs, ensemble, entries)
+    kept = np.ones(len(beliefs.crosses.used))
+    kept[entries] = np.sqrt(1 - ((variances - before) / np.maximum(priors - before, 1e-30)).clip(0, 1))
+    renew(beliefs, ensemble, kept)
 
 
 def _is_borne_out(

@@ -8,7 +8,17 @@ from math import inf, sqrt
 
 from denband.compiled import entry, inlined, kernel
 from denband.models.crosses.table import Record, Records
-from denband.models.sparse.layout import AGES, EXPERT, FIELD_LANES, LANES, LEVEL, LEVEL_ALONE, NONE, Beliefs, Ensemble
+from denband.models.sparse.layout import (
+    AGES,
+    EXPERT,
+    FIELD_LANES,
+    LANES,
+    LEVEL,
+    LEVEL_ALONE,
+    NONE,
+    Beliefs,
+    Ensemble,
+)
 from denband.models.sparse.link import weigh
 from denband.models.sparse.priors import own_variance
 from denband.policies.policy import Floats
@@ -210,3 +220,18 @@ def is_rejected(beliefs: Beliefs, ensemble: Ensemble) -> bool:
     of_level = _weight_of_level(hypotheses, inf)
     is_clear = hypotheses[EXPERT].weight < REJECTED and min(of_level, 1 - of_level) < ADMISSIBLE
     return bool(totals.time - totals.rejected_since > (SHORTEST_WAIT if is_clear else LONGEST_WAIT))
+
+
+def chances_of_change(ensemble: Ensemble) -> tuple[float, float]:
+    """How likely the auditor thinks it that tastes have changed, and that the level alone has."""
+    weights = ensemble.hypotheses["weight"]
+    of_level = float(weights[1 + LEVEL_ALONE * AGES :][:AGES].sum())
+    return 1 - float(weights[EXPERT]) - of_level, of_level
+
+
+def likeliest_change(ensemble: Ensemble) -> int:
+    return 1 + int(ensemble.hypotheses["weight"][1:].argmax())
+
+
+def scope_of(hypothesis: int) -> int:
+    return (hypothesis - 1) // AGES

@@ -5,44 +5,34 @@ alone announces nothing, since a model that is still learning is corrected in th
 the order of some features has clearly changed. The old expert then retires, and one that fits the new tastes returns.
 """
 
-from math import nan, sqrt
-
 from msgspec import Struct
 
-from denband.models.crosses.table import Record
-from denband.models.explanations import Change, LevelShift, Name
-from denband.models.sparse import tuning
-from denband.models.sparse.auditing.adoption import correct_expert, restore_means
-from denband.models.sparse.auditing.memories import memories_at, rescaled
+from denband.models.explanations import Change, Name
+from denband.models.sparse.auditing.adoption import correct_expert
+from denband.models.sparse.auditing.auditor import likeliest_change, scope_of
+from denband.models.sparse.auditing.memories import memories_at, rescaled, share_of_same_arms
 from denband.models.sparse.auditing.moves import Move
-from denband.models.sparse.layout import (
-    AGES,
-    EVERYTHING,
-    EXPERT,
-    LEVEL,
-    LEVEL_ALONE,
-    RECURRENCE,
-    Beliefs,
-    Ensemble,
-)
+from denband.models.sparse.auditing.shifts import ShiftDetector
+from denband.models.sparse.layout import AGES, EXPERT, LEVEL_ALONE, RECURRENCE, Beliefs, Ensemble
 from denband.policies.policy import Expert
 
 MOST_RETIRED = 7
 # In rewards. A jump of the level is first blamed on arms, so the hypothesis that wins is born a little late.
 EARLY_BY = 8
-# In time: how long an adopted change is left to settle, how long it must be a reversal to be announced, so that the
-# new leader can be named, and how long it has to show itself at all.
-SETTLING, SUCCESSOR_WAIT, PATIENCE = 10.0, 20.0, 300.0
+# The time for which an adopted change is left to settle. It is longer if no order has reversed, so that the new leader
+# can be named, or if a level shift may be behind it, which takes longer to see.
+SETTLING, LONG_SETTLING = 10.0, 20.0
+# The time that it has to show itself at all.
+PATIENCE = 300.0
+# A change has gone unheeded if this share of the pages have the same arms. That is asked while the expert weighs under
+# the second, and for this much time after an adoption.
+SAME_ARMS, UNLIKELY, HEEDED_WITHIN = 0.6, 0.3, 50.0
 # Reviews are slow, so they thin out: the next comes after this share of the time since the adoption, or this time.
 REVIEW_GAP, SHORTEST_REVIEW_GAP = 0.15, 2.0
 # A retired expert returns if it leaves at most this share of the change unexplained,
 UNEXPLAINED = 0.5
 # or this many times as much if the auditor has chosen it.
 BENEFIT_OF_DOUBT = 2.0
-# A level is back when it is this near its usual value, in log odds.
-NEAR_USUAL = 0.7
-# The time for which it is expected back, unless something is broken.
-SHIFT_MEMORY = 500.0
 
 
 class Tenure(Struct):
@@ -62,10 +52,10 @@ class Suspicion(Struct):
     adopted_at: int
     adopted: float
     memories: bytes
+    # Whether rewards fell as it began.
+    has_cost: bool
     # The retired expert whose tastes the auditor takes to have returned.
     returning: int | None = None
-    # Whether the auditor found that all tastes had moved, which new items could not make it think.
-    is_general: bool = False
     next_review: float = 0.0
 
 
@@ -75,14 +65,12 @@ class Succession(Struct):
     # The one that retired last comes last.
     retired: list[Tenure] = []
     suspicion: Suspicion | None = None
-    # The time of the last announcement. The first rewards, too, leave the expert unsettled.
-    announced: float = SETTLING
-    # While the level is not the usual one: the time of the last adoption, and whether the level is lower.
-    shifted: float | None = None
-    has_fallen: bool = False
+    # In time. What is adopted of before then is the aftermath of an announcement, or of the first rewards.
+    settled: float = LONG_SETTLING
     # In rewards. While the level is off, a leader may lose its lead to that alone.
     level_steady_from: int = -1
-    # In rewards: the last adoption of a change of taste.
+    # In rewards: the last adoption, and the last of a change of taste.
+    adopted_at: int = 0
     corrected_at: int = 0
 
     def experts(self, learned: int) -> list[Expert]:
@@ -92,23 +80,17 @@ class Succession(Struct):
             *(Expert(each.id, "retired", 0.0, each.born_at, each.learned) for each in self.retired),
         ]
 
-    def adopt(self, beliefs: Beliefs, ensemble: Ensemble) -> None:
-        """Make the likeliest hypothesis the expert's view."""
-        totals, chosen = beliefs.totals[0], 1 + int(ensemble.hypotheses["weight"][1:].argmax())
+    def adopt(self, chosen: int, detector: ShiftDetector, beliefs: Beliefs, ensemble: Ensemble) -> None:
+        """Make this hypothesis the expert's view."""
+        totals = beliefs.totals[0]
         hypothesis, (scope, place) = ensemble.hypotheses[chosen], divmod(chosen - 1, AGES)
-        is_aftermath = hypothesis["born"] < self.announced + SETTLING
-        if self.suspicion is None and not is_aftermath:
-            began_at = int(hypothesis["born_at"])
-            memories = memories_at(began_at - EARLY_BY * (scope == LEVEL_ALONE), beliefs, ensemble)
-            self.suspicion = Suspicion(began_at, int(totals["learned"]), float(totals["time"]), memories)
-        if self.suspicion and scope == EVERYTHING:
-            self.suspicion.is_general = True
+        if hypothesis["born"] >= self.settled:
+            self._suspect(chosen, detector, beliefs, ensemble)
         if self.suspicion and scope == RECURRENCE:
             self.suspicion.returning = self._recallable()[place].id
         if self.suspicion:
             self.suspicion.next_review = max(float(totals["time"]), self.suspicion.adopted + SETTLING)
-        if scope == LEVEL_ALONE or self.shifted is not None:
-            self._follow_level(hypothesis, totals, ensemble)
+        self.adopted_at = int(totals["learned"])
         if scope != LEVEL_ALONE:
             totals["adopted"], self.corrected_at = totals["adopted"] + 1, int(totals["learned"])
         correct_expert(chosen, beliefs, ensemble)
@@ -119,6 +101,8 @@ class Succession(Struct):
         if suspicion is None or (now := float(totals["time"])) < suspicion.next_review:
             return None
         suspicion.next_review = now + max(REVIEW_GAP * (now - suspicion.adopted), SHORTEST_REVIEW_GAP)
+        if now < suspicion.adopted + LONG_SETTLING and self._may_be_level(suspicion, beliefs, ensemble):
+            return None
         move = Move(beliefs, ensemble, suspicion.memories)
         if not self._is_change(move, suspicion, now):
             if now > suspicion.adopted + PATIENCE:
@@ -128,7 +112,7 @@ class Succession(Struct):
         returning = self._returning(move, suspicion)
         newest = max(each.id for each in (self.serving, *self.retired))
         self._hand_over(returning or Tenure(newest + 1, suspicion.began_at), suspicion)
-        self.suspicion, self.announced = None, now
+        self.suspicion, self.settled = None, now + SETTLING
         ensemble.hypotheses["weight"][1 + RECURRENCE * AGES :][:AGES] = 0
         self.remind(beliefs, ensemble)
         # An arm that fell is shown until the change is adopted, so one that left well before then has gone.
@@ -136,22 +120,24 @@ class Succession(Struct):
         moved = [names[row].shifted(shift) for row, shift in move.largest(shown_since)]
         return Change(int(totals["learned"]), suspicion.began_at, self.serving.id, returning is not None, moved)
 
-    def take_level_shift(self, shift: LevelShift, usual: float, beliefs: Beliefs, ensemble: Ensemble) -> None:
-        """Put a move down to the level, if the auditor has not, and expect it back at these log odds."""
-        totals, suspicion = beliefs.totals[0], self.suspicion
-        if suspicion and suspicion.adopted_at > shift.began_at:
-            memories = suspicion.memories
+    def unheeded_since(self, beliefs: Beliefs, ensemble: Ensemble) -> int | None:
+        """When a change began that is likely or was lately adopted, if much the same arms are shown in spite of it."""
+        if self.suspicion and beliefs.totals["time"] < self.suspicion.adopted + HEEDED_WITHIN:
+            began_at, memories = self.suspicion.began_at, self.suspicion.memories
+        elif ensemble.hypotheses["weight"][EXPERT] < UNLIKELY:
+            began_at = int(ensemble.hypotheses["born_at"][likeliest_change(ensemble)])
+            memories = memories_at(began_at, beliefs, ensemble)
         else:
-            memories = memories_at(shift.began_at, beliefs, ensemble)
-        if self.shifted is None:
-            first = 1 + LEVEL_ALONE * AGES
-            correct_expert(first + int(ensemble.hypotheses["weight"][first:][:AGES].argmax()), beliefs, ensemble)
-            self.shifted, self.has_fallen = float(totals["time"]), shift.after < shift.before
-            totals["usual_level"] = usual
-        # The arms that were on show as it began have taken the credit or the blame. Other rewards than clicks have
-        # moved the range since, and soon say more than memories could.
-        if totals["link"]["two_valued"]:
-            restore_means(memories, beliefs, ensemble)
+            return None
+        return began_at if share_of_same_arms(memories, beliefs, ensemble) > SAME_ARMS else None
+
+    def dismiss(self, began_at: int, beliefs: Beliefs, ensemble: Ensemble) -> bytes:
+        """Put what has been adopted since that moment down to the level. Returns memories of the expert before."""
+        self.settled = float(beliefs.totals["time"][0]) + SETTLING
+        if self.suspicion is None or self.adopted_at < began_at:
+            return memories_at(began_at, beliefs, ensemble)
+        memories, self.suspicion = self.suspicion.memories, None
+        return memories
 
     def remind(self, beliefs: Beliefs, ensemble: Ensemble) -> None:
         """Tell the auditor how the experts that retired last differ from the serving one."""
@@ -168,32 +154,29 @@ class Succession(Struct):
         if self.suspicion:
             self.suspicion.memories = rescaled(self.suspicion.memories, factor)
 
-    def accept_level(self, totals: Record, ensemble: Ensemble) -> None:
-        """A level that has stood for long is the usual one, unless it is so far off that something must be broken."""
-        if self.shifted is not None and totals["time"] > self.shifted + SHIFT_MEMORY:
-            self.has_fallen = False
-            if abs(ensemble.weights["mean"][LEVEL] - totals["usual_level"]) < tuning.BROKEN:
-                self.shifted, totals["usual_level"] = None, nan
+    def _suspect(self, chosen: int, detector: ShiftDetector, beliefs: Beliefs, ensemble: Ensemble) -> None:
+        """An open suspicion stands, unless the new one has cost reward and it has not."""
+        totals, began_at = beliefs.totals[0], int(ensemble.hypotheses["born_at"][chosen])
+        has_cost = detector.fell_at(began_at, totals["link"])
+        if self.suspicion is None or has_cost > self.suspicion.has_cost:
+            memories = memories_at(began_at - EARLY_BY * (scope_of(chosen) == LEVEL_ALONE), beliefs, ensemble)
+            self.suspicion = Suspicion(began_at, int(totals["learned"]), float(totals["time"]), memories, has_cost)
+
+    def _may_be_level(self, suspicion: Suspicion, beliefs: Beliefs, ensemble: Ensemble) -> bool:
+        return suspicion.began_at <= self.level_steady_from or self.unheeded_since(beliefs, ensemble) is not None
 
     def _is_change(self, move: Move, suspicion: Suspicion, now: float) -> bool:
-        turnover = move.turnover(suspicion.began_at) * (not suspicion.is_general)
-        if move.reverses_an_order(turnover):
+        # New items move the weights of their features, and reveal what an earlier change did, but cause no sudden fall.
+        if not suspicion.has_cost and move.items_have_turned_over(suspicion.began_at):
+            return move.reverses_an_order(net_of_items=True)
+        if move.reverses_an_order():
             return True
-        if now < suspicion.adopted + SUCCESSOR_WAIT or suspicion.began_at <= self.level_steady_from:
+        if now < suspicion.adopted + LONG_SETTLING or suspicion.began_at <= self.level_steady_from:
             return False
         # The way here was a change, so the way back is one too.
         recalled = (each.memories for each in self.retired if each.id == suspicion.returning)
         is_back = any(move.unexplained_by(each) < UNEXPLAINED for each in recalled)
-        return is_back or move.makes_or_breaks_a_leader(turnover)
-
-    def _follow_level(self, hypothesis: Record, totals: Record, ensemble: Ensemble) -> None:
-        """A broken tracker is mended sooner or later, and the level then comes back."""
-        usual = hypothesis["level_before"] if self.shifted is None else totals["usual_level"]
-        shift = float(ensemble.weights["mean"][LEVEL] + hypothesis["level"] - usual)
-        if abs(shift) > NEAR_USUAL * sqrt(totals["link"]["signal"]):
-            self.shifted, self.has_fallen, totals["usual_level"] = float(totals["time"]), shift < 0, usual
-        else:
-            self.shifted, self.has_fallen, totals["usual_level"] = None, False, nan
+        return is_back or move.makes_or_breaks_a_leader()
 
     def _recallable(self) -> list[Tenure]:
         return [each for each in self.retired if each.memories][-AGES:]
@@ -210,10 +193,3 @@ class Succession(Struct):
         self.serving.memories, successor.memories = suspicion.memories, b""
         self.retired = [each for each in (*self.retired, self.serving) if each is not successor][-MOST_RETIRED:]
         self.serving, self.serving_since = successor, max(suspicion.began_at, self.serving_since)
-
-
-def chances_of_change(ensemble: Ensemble) -> tuple[float, float]:
-    """How likely the auditor thinks it that tastes have changed, and that the level alone has."""
-    weights = ensemble.hypotheses["weight"]
-    of_level = float(weights[1 + LEVEL_ALONE * AGES :][:AGES].sum())
-    return 1 - float(weights[EXPERT]) - of_level, of_level

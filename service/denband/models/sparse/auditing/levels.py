@@ -1,165 +1,147 @@
-"""Level shifts: sudden moves of all rewards together.
+"""Whether the level is the usual one, and what follows when it is not.
 
-Rewards are summed in *periods*. A shift is a step in their means that neither a change of what is shown nor one of
-taste accounts for.
+The auditor moves the level whenever that fits the rewards best, and it is then expected back. It is *off* once a shift
+has been announced. A shift so large that something must be broken begins an *outage*, whose rewards say nothing of
+tastes: no change is announced, and at its end tastes are again as they were.
 """
 
-from math import log, sqrt
-from typing import NamedTuple
+from math import nan, sqrt
 
-import numpy as np
 from msgspec import Struct
 
-from denband.models.crosses.table import Record, Records
+from denband.models.crosses.table import Record
 from denband.models.explanations import LevelShift
 from denband.models.sparse import tuning
-from denband.models.sparse.auditing.steps import (
-    LEAST_BEFORE,
-    SOUGHT_IN,
-    Step,
-    angles_of,
-    chance_of_swings,
-    clear_step,
-    shares_of,
-)
-from denband.models.sparse.layout import PERIOD
+from denband.models.sparse.auditing.adoption import restore_expert, unlearn_since
+from denband.models.sparse.auditing.auditor import chances_of_change
+from denband.models.sparse.auditing.experts import Succession
+from denband.models.sparse.auditing.memories import rescaled
+from denband.models.sparse.auditing.shifts import Circumstances, Finding, ShiftDetector
+from denband.models.sparse.layout import LEVEL, Beliefs, Ensemble
+from denband.models.sparse.link import reset_moments
 
-# Older periods are merged, up to this much time in one.
-MOST_PERIODS = 64
-LONGEST_PERIOD = 250.0
-# The chance of a step in one period, and the same once the level is known to have moved.
-HAZARD, EXPECTED_HAZARD = 3e-3, 0.1
-# In log odds, over the signal. A change of taste lowers rewards long before it is found, and moves them both ways once
-# it is.
-LEAST_RISE, LEAST_FALL, LEAST_IN_A_CHANGE = 0.55, 0.9, 1.5
-# The share of a step that tastes must leave unexplained.
-LEAST_LEFT = 0.5
-# A step is left to the auditor when it gives a change of taste this chance.
-MOST_BLAME = 0.4
-# How many periods a step must have stood: any step, a fall, and one that may yet turn out to be a return.
-LEAST_AFTER, LEAST_AFTER_FALL, LEAST_AFTER_WHILE_OFF = 2, 4, 6
-# Clicks can stay away for a period by chance, but not for this many.
-STUCK_FOR = 4
-# The mean before a shift is that of this many periods.
-MEAN_BEFORE = 16
-# A level is back when it has come all but this share of the way.
-NEAR_USUAL = 0.35
-# One that has stood for this many periods is no longer off, unless something is broken.
-SETTLED = 80
-
-
-class AuditorsView(NamedTuple):
-    # The chance that tastes have changed, and the moment when the expert's were last corrected.
-    blame: float
-    corrected_at: int
-    has_moved_level: bool
+# A level is back when it is this near its usual value, in log odds over the signal.
+NEAR_USUAL = 0.7
+# The time after which a level is taken for the usual one, and the same in an outage, while its rewards vary.
+LONGEST_MOVE, LONGEST_OUTAGE = 500.0, 1_500.0
+# Until this time there is no usual level, since the range of rewards and the doubt about tastes still move it.
+YOUNG = 50.0
+# The time in which the expert regains what was lost when an outage widened the range.
+RELEARNING = 40.0
 
 
 class LevelWatch(Struct):
-    # Since the last shift.
-    periods: bytes = b""
-    # The mean reward before the level shifted, until it is back, and the mean that it shifted to.
-    usual: float | None = None
-    shifted: float = 0.0
-    # For how many more periods the level counts as off.
-    off_for: int = 0
+    detector: ShiftDetector
+    # While the level is not the usual one: the time of its last move, and whether it is lower.
+    moved: float | None = None
+    has_fallen: bool = False
+    # While it is off, the moments of the rewards before.
+    usual_moments: tuple[float, float, float] | None = None
+    # In an outage, the memories of the expert before it.
+    before_outage: bytes | None = None
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether the level is off, and the rewards have stopped varying."""
-        return bool(self.off_for) and not np.frombuffer(self.periods, PERIOD)["varied"][-1]
+    def is_off(self) -> bool:
+        return self.usual_moments is not None
 
-    def add(self, period: Record, link: Record, view: AuditorsView) -> tuple[LevelShift, float] | None:
-        """Returns a shift that is now clear, with the weight that the level had before it."""
-        periods = np.frombuffer(bytearray(self.periods + period.tobytes()), PERIOD)
-        # With all clicks, the correction for few would make a step between merged periods and short ones.
-        periods = periods[-MOST_PERIODS:] if self.off_for and self._is_broken(link) else _thinned(periods)
-        self.periods = periods.tobytes()
-        if len(periods) < LEAST_BEFORE + LEAST_AFTER or not link["span"]:
+    @property
+    def is_broken(self) -> bool:
+        return self.before_outage is not None
+
+    def is_far_off(self, beliefs: Beliefs, ensemble: Ensemble) -> bool:
+        """Whether there is an outage, or the auditor suspects one."""
+        usual = ensemble.weights["mean"][LEVEL] if self.moved is None else beliefs.totals["usual_level"][0]
+        return self.is_broken or bool(abs(beliefs.crosses.records["mean"][LEVEL] - usual) > tuning.BROKEN)
+
+    def is_inflated(self, link: Record) -> bool:
+        """Whether a shift has made rewards larger, so that small ones are only its end."""
+        return self.usual_moments is not None and bool(abs(link["mean"]) > abs(self.usual_moments[0]))
+
+    def follow(self, level_before: float, totals: Record, ensemble: Ensemble) -> None:
+        """Note where an adoption has left the level."""
+        if totals["time"] < YOUNG:
+            return
+        usual = level_before if self.moved is None else float(totals["usual_level"])
+        shift = float(ensemble.weights["mean"][LEVEL]) - usual
+        is_away = abs(shift) > NEAR_USUAL * sqrt(totals["link"]["signal"])
+        if is_away or self.is_off:
+            self.moved, self.has_fallen, totals["usual_level"] = float(totals["time"]), is_away and shift < 0, usual
+        else:
+            self._accept(totals)
+
+    def end_period(self, succession: Succession, beliefs: Beliefs, ensemble: Ensemble) -> LevelShift | None:
+        """Returns a shift that is now clear."""
+        totals = beliefs.totals[0]
+        period, totals["period"] = totals["period"].copy(), 0
+        period["ended_at"] = totals["learned"]
+        self._accept_if_lasting(totals)
+        blame, _ = chances_of_change(ensemble)
+        unheeded_since = succession.unheeded_since(beliefs, ensemble)
+        now = Circumstances(
+            blame, succession.corrected_at, unheeded_since, self.moved is not None, self.is_off, self.is_broken
+        )
+        found = self.detector.add(period, totals["link"], now)
+        if found or self.is_off:
+            succession.level_steady_from = int(totals["learned"] + period["count"])
+        if found is None:
             return None
-        if self.off_for and not self._is_broken(link):
-            self.off_for -= 1
-        hazard = EXPECTED_HAZARD if view.has_moved_level or self.off_for else HAZARD
-        step = clear_step(periods, link, hazard, net_of_tastes=False)
-        if step is None or len(periods) - step.period < LEAST_AFTER:
-            return None
-        shift = self._shift_at(step, periods, link)
-        if not shift.restored:
-            # What the model makes of rewards that have stopped varying says nothing of tastes.
-            is_stuck = not periods["varied"][-(STUCK_FOR if link["two_valued"] else 1) :].any()
-            may_yet_be_back = self.off_for and len(periods) - step.period < LEAST_AFTER_WHILE_OFF
-            if may_yet_be_back or not (is_stuck or _is_beyond_tastes(step, periods, link, hazard, view)):
-                return None
-        self._follow(shift)
-        self.periods = periods[step.period + 1 :].tobytes()
-        earlier = periods[step.period - 2]
-        return shift, _log_odds(shift.before, link) - float(earlier["tastes"] / earlier["count"])
+        if not found.shift.restored or self._has_mistaught(totals):
+            self._take_shift(found, succession, beliefs, ensemble)
+        elif unheeded_since is not None:
+            # With other arms in use, it may be a change of taste that has brought rewards back.
+            succession.dismiss(found.shift.began_at, beliefs, ensemble)
+        if found.shift.restored:
+            self._take_return(beliefs)
+        return found.shift
 
     def drift(self, link: Record) -> float:
         """How fast the expert's level is to wander. Where it need not, a fall of the leaders is not lost in it."""
-        if len(self.periods) < SOUGHT_IN * PERIOD.itemsize or not link["span"]:
-            return tuning.SWINGING_DRIFT
-        swings = chance_of_swings(np.frombuffer(bytearray(self.periods), PERIOD), link)
+        swings = self.detector.chance_of_swings(link)
         return float(tuning.SWINGING_DRIFT**swings * tuning.FLAT_DRIFT ** (1 - swings))
 
     def rescale(self, factor: float) -> None:
         """Follow a change in the weights' unit."""
-        periods = np.frombuffer(bytearray(self.periods), PERIOD)
-        periods["tastes"] *= factor
-        self.periods = periods.tobytes()
+        self.detector.rescale(factor)
+        self.before_outage = self.before_outage and rescaled(self.before_outage, factor)
 
-    def _is_broken(self, link: Record) -> bool:
-        return self.is_stuck or abs(_log_odds(self.shifted, link) - _log_odds(self.usual or 0.0, link)) > tuning.BROKEN
+    def _take_shift(self, found: Finding, succession: Succession, beliefs: Beliefs, ensemble: Ensemble) -> None:
+        """The arms that were on show have taken the credit or the blame, and it goes to the level instead."""
+        totals = beliefs.totals[0]
+        memories = succession.dismiss(found.shift.began_at, beliefs, ensemble)
+        if self.before_outage is not None and self._has_mistaught(totals):
+            memories = self.before_outage
+            unlearn_since(memories, beliefs, ensemble)
+            succession.settled += RELEARNING
+        usual = float(totals["usual_level"]) if self.is_off else found.level_before
+        level = usual if found.shift.restored else found.level_after
+        restore_expert(memories, level, beliefs, ensemble)
+        if not found.shift.restored:
+            self.moved, self.has_fallen, totals["usual_level"] = float(totals["time"]), level < usual, usual
+            self.usual_moments = self.usual_moments or found.moments
+            self.before_outage = memories if found.is_stuck or abs(level - usual) > tuning.BROKEN else None
 
-    def _follow(self, shift: LevelShift) -> None:
-        if shift.restored:
-            self.usual, self.off_for = None, 0
-        else:
-            self.usual, self.off_for = self.usual if self.off_for else shift.before, SETTLED
-        self.shifted = shift.after
+    def _has_mistaught(self, totals: Record) -> bool:
+        """Whether an outage has moved the weights. Clicks that are all or none hardly do."""
+        return self.is_broken and not totals["link"]["two_valued"]
 
-    def _shift_at(self, step: Step, periods: Records, link: Record) -> LevelShift:
-        """The two periods around the step may each hold some of both levels, and their mean says how much."""
-        earlier, around, later = np.split(periods, (step.period - 1, step.period + 1))
-        before, mixed, after = map(_mean_reward, (earlier[-MEAN_BEFORE:], around, later))
-        share_after = min(max((mixed - before) / (after - before or np.inf), 0.0), 1.0)
-        began_at = int(around["ended_at"][-1] - share_after * around["count"].sum())
-        usual, was, now = angles_of(shares_of(np.array([self.usual or 0.0, before, after]), link))
-        restored = self.usual is not None and abs(now - usual) < NEAR_USUAL * abs(was - usual)
-        return LevelShift(int(periods["ended_at"][-1]), began_at, before, after, bool(restored))
+    def _take_return(self, beliefs: Beliefs) -> None:
+        """Unless the expert has just been restored, the auditor may have yet to bring its level back."""
+        if self.usual_moments:
+            # The errors at both ends of the shift were no noise.
+            reset_moments(beliefs.totals, *self.usual_moments)
+        if self._has_mistaught(beliefs.totals[0]):
+            self._accept(beliefs.totals[0])
+        self.usual_moments, self.before_outage, self.has_fallen = None, None, False
 
+    def _accept_if_lasting(self, totals: Record) -> None:
+        if self.is_broken and not self.detector.rewards_vary:
+            self.moved = float(totals["time"])
+        if self.moved is not None and totals["time"] > self.moved + (
+            LONGEST_OUTAGE if self.is_broken else LONGEST_MOVE
+        ):
+            self._accept(totals)
 
-def _is_beyond_tastes(step: Step, periods: Records, link: Record, hazard: float, view: AuditorsView) -> bool:
-    """Whether it is still there once what was shown is accounted for, and no change of taste is likely behind it."""
-    size = step.size / sqrt(link["signal"])
-    least = LEAST_RISE if size > 0 else LEAST_FALL
-    if view.corrected_at > periods["ended_at"][step.period - LEAST_BEFORE]:
-        least = LEAST_IN_A_CHANGE
-    if abs(size) < least or view.blame > MOST_BLAME or (size < 0 and len(periods) - step.period < LEAST_AFTER_FALL):
-        return False
-    left = clear_step(periods, link, hazard, net_of_tastes=True)
-    return left is not None and left.size / step.size > LEAST_LEFT
-
-
-def _thinned(periods: Records) -> Records:
-    """Of those in which no step is sought, merge the two that are shortest for their age, or drop the oldest."""
-    if len(periods) <= MOST_PERIODS:
-        return periods
-    times = periods["time"]
-    pairs, ages = (times[:-1] + times[1:])[:-SOUGHT_IN], (times.sum() - np.cumsum(times))[: -SOUGHT_IN - 1]
-    first = int((pairs / ages).argmin())
-    if pairs[first] > LONGEST_PERIOD:
-        return periods[1:]
-    for total in ("rewards", "count", "tastes", "time"):
-        periods[total][first + 1] += periods[total][first]
-    periods["varied"][first + 1] |= periods["varied"][first]
-    return np.delete(periods, first)
-
-
-def _log_odds(mean_reward: float, link: Record) -> float:
-    share = shares_of(np.array(mean_reward), link).clip(1e-6, 1 - 1e-6).item()
-    return log(share / (1 - share))
-
-
-def _mean_reward(periods: Records) -> float:
-    return float(periods["rewards"].sum() / periods["count"].sum())
+    def _accept(self, totals: Record) -> None:
+        """The present level is the usual one."""
+        self.moved = self.usual_moments = self.before_outage = None
+        self.has_fallen, totals["usual_level"] = False, nan

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from denband.models.crosses.table import Records, record_type
-from denband.models.sparse.layout import AGES, EVERYTHING, Beliefs, Ensemble
+from denband.models.sparse.layout import AGES, EVERYTHING, OWN_EFFECT, Beliefs, Ensemble
 from denband.models.sparse.priors import priors_of
 
 # Of one watched weight. Memories are kept as bytes, in order of key.
@@ -31,6 +31,17 @@ def recalled(memories: bytes, keys: NDArray[np.uint64]) -> tuple[Records, NDArra
     places = np.searchsorted(known["key"][:-1], keys)
     found = known["key"][places] == keys
     return known[np.where(found, places, -1)], found
+
+
+def share_of_same_arms(memories: bytes, beliefs: Beliefs, ensemble: Ensemble) -> float:
+    """How far what has been shown since these memories overlaps what was before, in the field where it does least."""
+    crosses = beliefs.crosses.records[ensemble.watched["entry"]]
+    crosses = crosses[beliefs.fields.records["kind"][crosses["field"]] == OWN_EFFECT]
+    fields = np.unique(crosses["field"], return_inverse=True)[1]
+    before = recalled(memories, crosses["key"])[0]["heat"]
+    since = (crosses["heat"] - before).clip(0)
+    shares = [heat / (np.bincount(fields, heat)[fields] + 1e-9) for heat in (before, since)]
+    return float(min(np.bincount(fields, np.minimum(*shares)), default=0.0))
 
 
 def rescaled(memories: bytes, factor: float) -> bytes:

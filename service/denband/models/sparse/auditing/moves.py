@@ -1,6 +1,7 @@
 """How the watched weights have moved since some memories of them."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from denband.models.crosses.factors import IDENTITY_FIELD
 from denband.models.sparse.auditing.memories import recalled
@@ -16,6 +17,10 @@ LED, LEADS, SWING = 1.0, 2.0, 3.3
 LEAST_LEAD, LEAST_SWING = 0.1, 0.4
 # A leader has fallen back when it has lost this share of its lead, by this many standard errors.
 LOST_SHARE, LOST = 0.6, 2.8
+# Items have turned over when the share of pages whose items have gone, over the number shown since, is this much.
+TURNOVER = 0.02
+# The variance of an item's own appeal, in units of the signal.
+APPEAL = 0.3
 # A change tells of up to this many risers and as many fallers, which have moved by this many standard errors.
 MOST_TOLD, TOLD = 3, 2.0
 # The variance by which tastes that return may differ from what they were, in units of the signal.
@@ -40,14 +45,13 @@ class Move:
         fields = beliefs.fields.records[now["field"]]
         self._is_id = (fields["factor"] == IDENTITY_FIELD) & (fields["kind"] == OWN_EFFECT)
 
-    def turnover(self, began_at: int) -> Floats:
-        """The variance by which a feature seems to move because the items that had it have made way for others."""
+    def items_have_turned_over(self, began_at: int) -> bool:
+        """Whether the items that were shown have made way for others, so few that features carry their appeal."""
         before, since = self._heat_before[self._is_id], self._heat_since[self._is_id]
         gone = before @ (self._seen_at[self._is_id] < began_at) / (before.sum() + 1e-9)
-        of_all_items = gone * ((since / (since.sum() + 1e-9)) ** 2 @ self._priors[self._is_id])
-        return float(of_all_items) * self._rivalries.totals(np.ones(len(self._keys)))
+        return bool(gone * ((since / (since.sum() + 1e-9)) ** 2).sum() > TURNOVER)
 
-    def reverses_an_order(self, turnover: Floats) -> bool:
+    def reverses_an_order(self, *, net_of_items: bool = False) -> bool:
         """Whether of two rivals, or of a weight and its absence, the one that was ahead is clearly behind."""
         before, now, rivalries = self._before, self._now, self._rivalries
         moved = np.flatnonzero((now.standings - before.standings) ** 2 > now.variances)
@@ -56,21 +60,20 @@ class Move:
         def leads(means: Floats, variances: Floats) -> tuple[Floats, Floats]:
             return means[moved, None] - np.append(means, 0), variances[moved, None] + np.append(variances, 0)
 
-        led, doubt_before = leads(before.standings, before.variances)
+        led, doubt_before = leads(before.standings, before.variances + net_of_items * APPEAL * self._signal)
         lead, doubt = leads(now.standings, now.variances)
         least, swing = LEAST_LEAD**2 * self._signal, lead - led
         is_clear = (led**2 > np.maximum(LED**2 * doubt_before, least)) & (lead**2 > np.maximum(LEADS**2 * doubt, least))
-        # Turnover moves a feature for all audiences alike, so it cannot explain a swing that is mostly one's.
-        for_audience, by_turnover = leads((now.effects - before.effects) * rivalries.is_cross, turnover)
-        doubt += doubt_before + by_turnover * (for_audience * swing < swing**2 / 2)
+        doubt += doubt_before
         has_swung = (led * lead < 0) & (swing**2 > np.maximum(SWING**2 * doubt, LEAST_SWING**2 * self._signal))
         return bool((are_rivals & is_clear & has_swung).any())
 
-    def makes_or_breaks_a_leader(self, turnover: Floats) -> bool:
+    def makes_or_breaks_a_leader(self) -> bool:
         """Whether one that was shown more than all its rivals has fallen back among them, or one has so risen."""
-        doubt = self._doubt + turnover
-        has_fallen = self._leads_only_in(self._before, self._now, self._heat_before, doubt)
-        return has_fallen or self._leads_only_in(self._now, self._before, self._heat_since, doubt)
+        has_fallen = self._leads_only_in(self._before, self._now, self._heat_before)
+        has_risen = self._leads_only_in(self._now, self._before, self._heat_since)
+        # One that has only widened its lead has changed no order.
+        return bool((has_fallen | has_risen & ~self._rivalries.are_highest(self._before.standings)).any())
 
     def largest(self, shown_since: int) -> list[tuple[int, float]]:
         """The rows that rose and fell most surely in the fields that moved most, and by how much reward near the mean.
@@ -109,15 +112,15 @@ class Move:
         is_undone |= ~rivalries.is_cross & (self._excesses(shifts, trust) > MOVED)
         return np.where(is_undone, rivalries.centred(shifts, trust), np.nan)
 
-    def _leads_only_in(self, tastes: Tastes, others: Tastes, heat: Floats, doubt: Floats) -> bool:
-        rivalries = self._rivalries
+    def _leads_only_in(self, tastes: Tastes, others: Tastes, heat: Floats) -> NDArray[np.bool_]:
+        rivalries, doubt = self._rivalries, self._doubt
         is_leader = 2 * heat > rivalries.totals(heat)
         trust = ~is_leader / doubt
         lead, lost = (
             rivalries.centred(each, trust) for each in (tastes.standings, tastes.standings - others.standings)
         )
         is_sure = lost**2 > LOST**2 * (doubt + 1 / rivalries.total_trust(trust))
-        return bool((is_leader & is_sure & (lead > 0) & (lost > LOST_SHARE * lead)).any())
+        return np.asarray(is_leader & is_sure & (lead > 0) & (lost > LOST_SHARE * lead))
 
     def _excesses(self, shifts: Floats, trust: Floats) -> Floats:
         """For each row, by how many standard deviations its field's squared shifts exceed what chance would give."""

@@ -41,8 +41,6 @@ RECALL_DOUBT = 0.05
 # The hazard that a level which has shifted comes back, and the odds that tastes have changed meanwhile.
 REPAIR_HAZARD = 0.01
 NEW_ON_REPAIR = 0.01
-# In time, and as the variance of the weights' sum.
-YOUNG, VAGUE = 100.0, 6.0
 
 
 @kernel
@@ -70,8 +68,6 @@ def audit(
         hypothesis.weight = hazard * tuning.SCOPE_SHARE if scope < FIRST_FIELD_SCOPE else NEGLIGIBLE
         if scope == LEVEL_ALONE:
             hypothesis.level_variance = tuning.LEVEL_CHANGE * totals.link.signal
-            if _is_level_unsettled(totals):
-                hypothesis.level_variance = 0.0
         if (
             (may_be_repaired or totals.audits % 2)
             and not isnan(totals.usual_level)
@@ -81,14 +77,6 @@ def audit(
     for watch in ensemble.watched:
         _fill_lanes(watch, hazard, partners, beliefs, ensemble)
     _unsettle_arm(factors, partners, crosses, beliefs, ensemble)
-
-
-@inlined
-def _is_level_unsettled(totals: Record) -> bool:
-    """A young model's level moves with its doubt, and with the range of measured rewards, and neither is a shift."""
-    is_measured = not totals.link.two_valued and totals.link.floor != 0
-    is_vague = totals.time < YOUNG and totals.link.doubt > VAGUE
-    return bool(is_vague or (totals.time < YOUNG / 2 and is_measured))
 
 
 @inlined

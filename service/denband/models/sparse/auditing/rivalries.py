@@ -55,6 +55,12 @@ class Rivalries:
         """For each row, the sum over its rivalry."""
         return _totals(self.numbers, values)
 
+    def are_highest(self, values: Floats) -> NDArray[np.bool_]:
+        """In their rivalries."""
+        highest = np.full(len(values), -np.inf)
+        np.maximum.at(highest, self.numbers, values)
+        return np.asarray(values == highest[self.numbers])
+
     def field_totals(self, values: Floats) -> Floats:
         return _totals(self.fields, values)
 

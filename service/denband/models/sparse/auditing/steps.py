@@ -37,36 +37,41 @@ class Step(NamedTuple):
 
 def clear_step(periods: Records, link: Record, hazard: float, *, net_of_tastes: bool) -> Step | None:
     """`hazard` is for one period."""
-    first = max(LEAST_BEFORE, len(periods) - SOUGHT_IN)
+    first, shares = max(LEAST_BEFORE, len(periods) - SOUGHT_IN), shares_of(periods, link)
     # A swing could only explain a step away, so most periods end here.
-    if _fits(periods, net_of_tastes, link, first, 0)[1].max() < log(ODDS / hazard) / 2:
+    if _fits(periods, shares, net_of_tastes, link, first, 0)[1].max() < log(ODDS / hazard) / 2:
         return None
-    likelihoods, gains, sizes = _fits(periods, net_of_tastes, link, first, len(SMOOTH_FOR))
+    likelihoods, gains, sizes = _fits(periods, shares, net_of_tastes, link, first, len(SMOOTH_FOR))
     stepped = np.exp(likelihoods[:, None] + gains - (likelihoods[:, None] + gains).max())
     speed, place = divmod(int(stepped.argmax()), stepped.shape[1])
     log_odds = likelihoods[speed] + gains[speed, place] + log(hazard * stepped.sum()) - np.logaddexp.reduce(likelihoods)
     return Step(first + place, float(sizes[speed, place]) * sqrt(link["signal"])) if log_odds > log(ODDS) else None
 
 
+def size_of_step(periods: Records, link: Record, among: range) -> float:
+    """If there is one before one of these periods, in log odds over the signal."""
+    likelihoods, gains, sizes = _fits(periods, shares_of(periods, link), False, link, among.start, len(SMOOTH_FOR))
+    stepped = likelihoods[:, None] + gains[:, : len(among)]
+    return float(np.average(sizes[:, : len(among)], weights=np.exp(stepped - stepped.max())))
+
+
 def chance_of_swings(periods: Records, link: Record) -> float:
     """That the level does more than creep."""
-    likelihoods, _, _ = _fits(periods, True, link, len(periods), len(SMOOTH_FOR))
+    likelihoods, _, _ = _fits(periods, shares_of(periods, link), True, link, len(periods), len(SMOOTH_FOR))
     return exp(np.logaddexp.reduce(likelihoods[2:]) - np.logaddexp.reduce(likelihoods))
 
 
-def shares_of(rewards: Floats, link: Record) -> Floats:
-    shares: Floats = ((rewards - link["floor"]) / link["span"]).clip(0, 1)
+def shares_of(periods: Records, link: Record) -> Floats:
+    """Each period's mean reward as a share of the range, with Anscombe's correction for few clicks."""
+    counts, dispersion = periods["count"].astype(np.float64), link["dispersion"]
+    hits = ((periods["rewards"] - counts * link["floor"]) / link["span"]).clip(0, counts)
+    shares: Floats = (hits + 3 / 8 * dispersion) / (counts + 3 / 4 * dispersion)
     return shares
-
-
-def angles_of(shares: Floats) -> Floats:
-    """These have the same noise at any click rate, even at none or all."""
-    return 2 * np.arcsin(np.sqrt(shares))
 
 
 @entry
 def _fits(
-    periods: Records, net_of_tastes: bool, link: Record, first: int, speeds: int
+    periods: Records, shares: Floats, net_of_tastes: bool, link: Record, first: int, speeds: int
 ) -> tuple[Floats, Floats, Floats]:
     """With a flat level, and then with so many ever faster swings, the log likelihood with no step.
 
@@ -76,7 +81,7 @@ def _fits(
     likelihoods, gains, sizes = np.zeros(1 + speeds), np.zeros((1 + speeds, steps)), np.zeros((1 + speeds, steps))
     # A row for each period: the upper half of its covariances, its level, a one, and whether it follows each step.
     system, solved = np.zeros((count, count + 2 + steps)), np.zeros((count, count + 2 + steps))
-    _set_levels(periods, net_of_tastes, link, system)
+    _set_levels(periods, shares, net_of_tastes, link, system)
     for period in range(count):
         for column in range(1 + max(period + 1 - first, 0)):
             system[period, count + 1 + column] = 1
@@ -89,27 +94,22 @@ def _fits(
 
 
 @kernel
-def _set_levels(periods: Records, net_of_tastes: bool, link: Record, system: Floats) -> None:
-    """Each period's level against that of them all, and its variance. Near zero, it is in log odds over the signal."""
+def _set_levels(periods: Records, shares: Floats, net_of_tastes: bool, link: Record, system: Floats) -> None:
+    """Each period's level against that of them all, and its variance. Near zero, it is in log odds over the signal.
+
+    It is a difference of angles, 2 arcsin √share, which have the same noise at any click rate, even at none or all.
+    """
     count = usual = usual_tastes = 0.0
-    for period in periods:
+    for place, period in enumerate(periods):
         count += period.count
-        usual += period.count * _share(period, link)
+        usual += period.count * shares[place]
         usual_tastes += period.tastes
-    for place in range(len(periods)):
-        period = periods[place]
+    for place, period in enumerate(periods):
         below_usual = net_of_tastes * min(max(usual_tastes / count - period.tastes / period.count, -10), 10)
         expected = 1 / (1 + (count / usual - 1) * exp(below_usual))
         slope = sqrt(expected * (1 - expected) * link.signal)
-        system[place, len(periods)] = 2 * (asin(sqrt(_share(period, link))) - asin(sqrt(expected))) / slope
+        system[place, len(periods)] = 2 * (asin(sqrt(shares[place])) - asin(sqrt(expected))) / slope
         system[place, place] = link.dispersion / period.count / slope**2 + ROUGHNESS**2
-
-
-@kernel
-def _share(period: Record, link: Record) -> float:
-    """With Anscombe's correction for few clicks."""
-    share = min(max((period.rewards / period.count - link.floor) / link.span, 0.0), 1.0)
-    return float((period.count * share + 3 / 8 * link.dispersion) / (period.count + 3 / 4 * link.dispersion))
 
 
 @kernel
