@@ -77,5 +77,5 @@ def test_tastes_that_changed_during_an_outage_are_learned(arms):
         play(model, offer, 1_000, chance, rates=(0, 0, 0))
         play(model, offer, 500, chance, rates=(0.05, 0.5, 0.05))
         favoured.append(play(model, offer, 100, chance, rates=(0.05, 0.5, 0.05)))
-    # In about one run of 30, the fallen arm is retried for so long that no other is shown.
-    assert sorted(favoured)[1] > 85
+    assert np.mean(favoured) > 85
+    assert min(favoured) > 50
