@@ -3,6 +3,7 @@ import json
 import stat
 from contextlib import aclosing
 from io import BytesIO
+from unittest.mock import AsyncMock
 
 import pytest
 from click.testing import CliRunner
@@ -17,6 +18,7 @@ from denband.serving.backup.restoring import restore
 from denband.serving.state import keys as layout
 from denband.store import codec
 from denband.store import operations as op
+from denband.store.chunks import SMALL_SET_MEMBERS
 from denband.store.opening import open_store, with_store
 from loadtest.chaos.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
@@ -72,16 +74,30 @@ async def test_everything_moves_between_the_stores_and_carries_on(store, target)
 
 
 @pytest.mark.parametrize(
-    "step", [(op.MEMBERS, KEYS.decisions), (op.MEMBERS, KEYS.log), (op.GET, KEYS.checkpoint)], ids=str
+    "step", [(op.SOME_MEMBERS, KEYS.decisions), (op.SOME_MEMBERS, KEYS.log), (op.GET, KEYS.checkpoint)], ids=str
 )
-async def test_rewards_learned_during_the_backup_are_there_once(store, target, step):
+@pytest.mark.parametrize("is_small", [True, False])
+async def test_rewards_learned_during_the_backup_are_there_once(store, target, step, is_small, monkeypatch):
+    if not is_small:
+        monkeypatch.setattr("denband.serving.backup.backing_up.read_if_small", AsyncMock(return_value=None))
+        monkeypatch.setattr("denband.serving.backup.restoring.SMALL_GROUP_BYTES", 0)
     worker = Worker(store)
     await worker.teach([1])
     await worker.answer([0, 1] * 20)
     await restore(target, await backup_of(once_before(store, *step, worker.learn)), replace=False)
+    assert (await worker.inspector.group(PLACEMENT, "default")).learned == 41
     group = await Worker(target).learn()
     assert (group.decisions, group.learned, group.waiting) == (41, 41, 0)
     assert await target.read(op.count(KEYS.feedback)) == [0]
+
+
+async def test_many_small_groups_and_a_large_one_arrive_whole(store, target):
+    worker, sizes = Worker(store), {"large": SMALL_SET_MEMBERS + 1} | {f"small-{number}": 2 for number in range(20)}
+    for group, size in sizes.items():
+        await worker.answer([1] * size, group=group)
+    assert (await restore(target, await backup_of(store), replace=False)).groups == len(sizes)
+    restored = Worker(target)
+    assert {group: (await restored.learn(group)).learned for group in sizes} == sizes
 
 
 async def test_replacing_must_be_asked_for_and_live_workers_follow_it(store):

@@ -7,19 +7,22 @@ group has a policy that they do not know. Records are copied as they are stored,
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import BinaryIO
+from io import BytesIO
+from typing import BinaryIO, Self
 
 from denband.errors import NotFoundError, UnavailableError, UnreadableStateError
 from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
+from denband.serving.pacing import chunks
 from denband.serving.state import groups, imports, log, own_ids, pieces, pools, published, retractions, summaries
 from denband.serving.state.events import late
 from denband.serving.state.groups import HEADER, PROGRESS
 from denband.serving.state.keys import GroupKeys, items_key, pool_keys
 from denband.serving.state.placements import Registry, read_registry
 from denband.serving.state.published import CHECKPOINT
-from denband.store.chunks import read_in_chunks
+from denband.store.chunks import read_if_small, read_in_chunks
 from denband.store.interface import Store
 
 MOST_TRIES = 5
@@ -38,7 +41,7 @@ async def back_up(store: Store, file: BinaryIO) -> Contents:
         contents.own_ids += sum(await asyncio.gather(*(_copy_own_id(store, key, file) for key in keys)))
     copied_pools = {placement: await _copy_pool(store, placement, file) for placement in placements}
     async for chunk in summaries.groups(store):
-        for group in chunk:
+        for group in await _copy_small_groups(store, chunk, file, contents):
             try:
                 contents.groups += await _copy_group(store, group, file)
             except UnreadableStateError:
@@ -104,19 +107,40 @@ async def _copy_own_id(store: Store, key: bytes, file: BinaryIO) -> bool:
     return False
 
 
+async def _copy_small_groups(
+    store: Store, listed: Sequence[GroupKeys], file: BinaryIO, contents: Contents
+) -> list[GroupKeys]:
+    """Several at once, so that they share their trips to the store. Returns the groups that are left to copy."""
+    left = []
+    for together in chunks(listed):
+        copies = await asyncio.gather(*(_small_copy(store, keys) for keys in together))
+        for keys, copy in zip(together, copies, strict=True):
+            if copy:
+                file.write(copy)
+                contents.groups += 1
+            else:
+                left.append(keys)
+    return left
+
+
+async def _small_copy(store: Store, keys: GroupKeys) -> bytes | None:
+    """None if the group is too large to hold in memory, or cannot be copied at the first try."""
+    with suppress(UnreadableStateError):
+        if copy := await _GroupCopy.begun(store, keys, buffer := BytesIO()):
+            return buffer.getvalue() if await copy.run_if_small() else None
+    return None
+
+
 async def _copy_group(store: Store, keys: GroupKeys, file: BinaryIO) -> bool:
     """False if the group has been forgotten."""
     start = file.tell()
     for _ in range(MOST_TRIES):
         copied = False
         try:
-            stored_header, stored_progress, exists = await store.read(
-                HEADER.get(keys), PROGRESS.get(keys), summaries.exists(keys)
-            )
-            if not exists:
+            copy = await _GroupCopy.begun(store, keys, file)
+            if copy is None:
                 return False
-            HEADER.decode(stored_header)
-            copied = await _GroupCopy(store, keys, file, PROGRESS.decode(stored_progress).log_end).run(stored_header)
+            copied = await copy.run()
             if copied:
                 return True
         finally:
@@ -127,26 +151,46 @@ async def _copy_group(store: Store, keys: GroupKeys, file: BinaryIO) -> bool:
 
 
 class _GroupCopy:
-    def __init__(self, store: Store, keys: GroupKeys, file: BinaryIO, log_end: int) -> None:
-        self._store, self._keys, self._file = store, keys, file
+    def __init__(self, store: Store, keys: GroupKeys, file: BinaryIO, stored_header: bytes, log_end: int) -> None:
+        self._store, self._keys, self._file, self._stored_header = store, keys, file, stored_header
+        # Feedback goes first: any that is read has a decision, which is then found waiting or in the log.
+        # Bases go before the log, which must reach them.
+        self._sets = keys.feedback, keys.decisions, keys.answered, keys.bases, keys.index, keys.log
         self._copied_to = 0
         # Decisions that are logged from here on may have been copied as waiting, so each such record must be seen.
         self._followed_to = log_end
 
-    async def run(self, stored_header: bytes) -> bool:
-        """False if the group changed in a way that the copy could not follow."""
-        store, keys = self._store, self._keys
-        archive.write(self._file, archive.GroupStart(keys.id))
-        # Feedback goes first: any that is read has a decision, which is then found waiting or in the log.
-        # Bases go before the log, which must reach them.
-        for key in (keys.feedback, keys.decisions, keys.answered, keys.bases, keys.index):
-            async for members in read_in_chunks(store, key):
-                archive.write(self._file, archive.GroupMembers(key, members))
-        async for members in read_in_chunks(store, keys.log):
-            self._copy_log(members)
+    @classmethod
+    async def begun(cls, store: Store, keys: GroupKeys, file: BinaryIO) -> Self | None:
+        """None if the group has been forgotten."""
+        header, progress, exists = await store.read(HEADER.get(keys), PROGRESS.get(keys), summaries.exists(keys))
+        if not exists:
+            return None
+        HEADER.decode(header)
+        archive.write(file, archive.GroupStart(keys.id))
+        return cls(store, keys, file, header, PROGRESS.decode(progress).log_end)
 
+    async def run(self) -> bool:
+        """False if the group changed in a way that the copy could not follow."""
+        for key in self._sets:
+            async for members in read_in_chunks(self._store, key):
+                self._copy_members(key, members)
+        return await self._finish(with_pieces=True)
+
+    async def run_if_small(self) -> bool:
+        """Also false if the group has a large set, or a decision that is stored in pieces."""
+        sets = await read_if_small(self._store, self._sets)
+        if sets is None:
+            return False
+        for key, members in zip(self._sets, sets, strict=True):
+            if members:
+                self._copy_members(key, members)
+        return await self._finish(with_pieces=False)
+
+    async def _finish(self, *, with_pieces: bool) -> bool:
+        keys = self._keys
         # One transaction reads the values and the last of the log, so they are of one moment.
-        rest, arrivals, piece_index, imported, scorer, summary, *stored = await store.read(
+        rest, arrivals, piece_index, imported, scorer, summary, *stored = await self._store.read(
             log.get_from(keys, self._copied_to),
             late.get_all_arrivals(keys),
             pieces.get_index(keys),
@@ -156,10 +200,10 @@ class _GroupCopy:
             *groups.get_values(keys),
         )
         values = groups.values_by_key(keys, stored)
-        if values.get(keys.header) != stored_header:
+        if values.get(keys.header) != self._stored_header:
             return False
         self._copy_log(rest)
-        if piece_index and not await self._copy_pieces(piece_index, values.get(keys.checkpoint)):
+        if piece_index and not (with_pieces and await self._copy_pieces(piece_index, values.get(keys.checkpoint))):
             return False
         archive.write(self._file, archive.GroupMembers(keys.imported, imported))
         archive.write(self._file, archive.GroupMembers(keys.arrivals, arrivals))
@@ -175,6 +219,12 @@ class _GroupCopy:
         learned_to = CHECKPOINT.decode(checkpoint).offset if checkpoint else 0
         (oldest,) = await store.read(log.get_oldest(keys))
         return not oldest or log.offset_of(oldest[0]) <= learned_to
+
+    def _copy_members(self, key: bytes, members: list[bytes]) -> None:
+        if key == self._keys.log:
+            self._copy_log(members)
+        else:
+            archive.write(self._file, archive.GroupMembers(key, members))
 
     def _copy_log(self, members: list[bytes]) -> None:
         archive.write(self._file, archive.GroupMembers(self._keys.log, members))

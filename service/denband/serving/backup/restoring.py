@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
+from itertools import chain
 from typing import BinaryIO
 
 from denband.errors import InvalidInputError, UnreadableStateError
 from denband.serving.backup import archive
 from denband.serving.backup.archive import Contents
 from denband.serving.migration import migrated_values
-from denband.serving.pacing import cancel_all
+from denband.serving.pacing import AT_ONCE, cancel_all, for_each
 from denband.serving.service import PROPAGATION_SECONDS
 from denband.serving.state import (
     Transaction,
@@ -34,6 +35,8 @@ from denband.store.chunks import read_in_chunks
 from denband.store.interface import Store
 
 OWN_IDS_AT_ONCE = 500
+# Groups of up to this size are held in memory, and restored several at once so that they share their commits.
+SMALL_GROUP_BYTES = 2**19
 # While a group's header says this, workers neither record for it nor create it.
 _ARRIVING = "it is being restored"
 
@@ -128,15 +131,34 @@ async def _restore_placements(
 async def _restore_groups(store: Store, end: archive.End, records: Iterator[archive.AnyRecord]) -> set[bytes]:
     """Returns their ids. Pools are among them."""
     restored, void = set(), {pool_keys(placement).id for placement in end.void_pools}
+    small: dict[bytes, list[archive.AnyRecord]] = {}
     for record in records:
         if isinstance(record, archive.GroupStart) and record.group not in void:
-            await _restore_group(store, group_keys(record.group), end.registry, records)
             restored.add(record.group)
+            first = _first_records(records)
+            if isinstance(first[-1], archive.GroupEnd):
+                small[record.group] = first
+            else:
+                await _restore_group(store, group_keys(record.group), end.registry, chain(first, records))
+        if len(small) == AT_ONCE or isinstance(record, archive.End):
+            await for_each(small, lambda group: _restore_group(store, group_keys(group), end.registry, small[group]))
+            small.clear()
     return restored
 
 
+def _first_records(records: Iterator[archive.AnyRecord]) -> list[archive.AnyRecord]:
+    """Up to the end of a group, if it is small."""
+    first, size = [], 0
+    for record in records:
+        first.append(record)
+        size += sum(map(len, record.members)) if isinstance(record, archive.GroupMembers) else 0
+        if size > SMALL_GROUP_BYTES or isinstance(record, archive.GroupEnd):
+            break
+    return first
+
+
 async def _restore_group(
-    store: Store, keys: GroupKeys, registry: Registry, records: Iterator[archive.AnyRecord]
+    store: Store, keys: GroupKeys, registry: Registry, records: Iterable[archive.AnyRecord]
 ) -> None:
     # Workers seed a pool anew if it seems to have been closed for long.
     created = waiting.first_key_at(time.time()) if keys.is_pool else b""
