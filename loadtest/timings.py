@@ -39,7 +39,7 @@ WITH_EVENTS = {"placement": "orders", "group": "busy"}
 EVENTS = {"click": {"weight": 1}, "order": {"weight": 0.1, "window_seconds": 86_400}}
 MOST_REWARDS_IN_PROCESS = 1_000
 # No further run of a call begins after this long, its preparation included.
-SECONDS_A_CALL = 2
+SECONDS_A_CALL = 1
 TIMEOUT_SECONDS = 600
 
 Caller = Client | Recommender
@@ -98,6 +98,7 @@ class Cases:
         yield Case("arms of a group", "arms", busy)
         yield Case("overview", "overview", whole)
         yield Case("report", "report", whole, lambda _: ["report", PLACEMENT])
+        yield Case("report, without groups", "report", lambda _: {"placement": PLACEMENT, "groups": False})
         yield Case("export a group", "export", busy, lambda _: ["export", "--placement", PLACEMENT, "--group", "busy"])
         yield Case("add_history", "add_history", lambda caller: self._history(caller, "past", ["busy"]))
         yield Case("retract a group's latest", "retract", self._bug, _retract_command)
@@ -113,7 +114,8 @@ class Cases:
 
     def filled_recommender(self) -> Recommender:
         recommender = Recommender(seed=0)
-        recommender.register_items(PLACEMENT, {f"item-{each}": self._features() for each in range(self._size.items)})
+        for first in range(0, self._size.items, self._size.batch):
+            recommender.register_items(PLACEMENT, self._items(first))
         self.teach(recommender, min(self._size.items, MOST_REWARDS_IN_PROCESS))
         for number in range(self._size.groups):
             self.teach(recommender, 1, group=f"group-{number}")
@@ -124,8 +126,8 @@ class Cases:
         kinds = {"brand": f"brand-{rng.randrange(20)}", "category": f"category-{rng.randrange(8)}"}
         return kinds | {"price": rng.randrange(200), "rating": round(5 * rng.random(), 1)}
 
-    def _items(self) -> Json:
-        return {f"item-{number}": self._features() for number in range(self._size.batch)}
+    def _items(self, first: int = 0) -> Json:
+        return {f"item-{first + number}": self._features() for number in range(self._size.batch)}
 
     def _page(self, **fields: Any) -> Json:
         """Deferred, so that those left unanswered hold nothing up."""
@@ -280,7 +282,7 @@ def _shown(milliseconds: float) -> str:
 
 @click.command(help=__doc__)
 @click.argument("sizes", nargs=-1, type=click.Choice(list(SIZES)))
-@click.option("--runs", type=click.IntRange(1, 100), default=9, help="Each figure is the median of up to this many.")
+@click.option("--runs", type=click.IntRange(1, 100), default=5, help="Each figure is the median of up to this many.")
 @click.option("--cpu", is_flag=True, help="Give the CPU time of the caller, the service and Redis together.")
 def main(sizes: tuple[str, ...], runs: int, cpu: bool) -> None:
     table: dict[str, list[dict[str, float]]] = {}

@@ -20,7 +20,7 @@ RUNS = {
         "named --candidates 50 --runs 1 --seconds 1 --plot {folder}/plot.png",
         r"50 × 9 named +│ VW +│ [\d,]+",
     ),
-    "loadtest.timings": ("small --runs 1", r"denband restore +│ [\d,]+\.\d"),
+    "loadtest.timings": ("small --runs 1", r"restore to SQLite [| ]+\d"),
     "loadtest.in_process": ("--runs 1 --rounds 20", r"Recommender, 10 named +\d"),
     "loadtest.rules": ("--runs 1", r"10,000 +100 +tied +[\d,]+ +[\d,]+"),
     "loadtest.windows": ("--runs 1 --decisions 20 --rate 1000", r"a day for orders +0 +\d+ +0 +\d+"),

@@ -162,9 +162,9 @@ def delete_item(placement: str, item_id: str | int) -> Call[None]:
     return Call("DELETE", _path("placements", placement, "items", str(item_id)), type(None), repeatable=False)
 
 
-def report(placement: str = "default") -> Call[Json]:
-    """Whether the bandit would do better than the logged ranker."""
-    return Call("GET", _path("placements", placement, "report"), Json)
+def report(placement: str = "default", *, groups: bool = True) -> Call[Json]:
+    """Whether the bandit would do better than the logged ranker. With many groups, `groups=False` is quicker."""
+    return Call("GET", _path("placements", placement, "report"), Json, query={"groups": groups})
 
 
 def arms(placement: str = "default", group: str | None = None) -> Call[Json]:
