@@ -39,6 +39,8 @@ def serve(config: Config, host: str, port: int, workers: int, *, allow_unsafe_re
 
 def worker() -> ASGIApp:
     """The application in a process of its own, tuned for serving."""
+    # Imports make many objects that last, so collecting often would only slow the start.
+    gc.set_threshold(50_000, 20, 100)
     # The supervisor of several workers has no use for the learner, which is slow to import.
     from denband.api.app import App
     from denband.serving.warming import warm_up_first_pages
@@ -49,7 +51,6 @@ def worker() -> ASGIApp:
     threadpool_limits(1)
     # Collections that walk every imported object are most of the slow tail.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
     return app
 
 

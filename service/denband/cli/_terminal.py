@@ -1,6 +1,7 @@
 """Tables and progress bars. This is slow to import, so commands import it when they run."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -8,11 +9,13 @@ from rich.progress import Progress
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from denband.evaluation.tables import Table
 from denband.printing import printable
 
+if TYPE_CHECKING:
+    from denband.evaluation.tables import Table
 
-def print_report(lines: Iterable[str] = (), tables: Iterable[Table] = ()) -> None:
+
+def print_report(lines: Iterable[str] = (), tables: Iterable["Table"] = ()) -> None:
     console = Console(highlight=False)
 
     def literal(text: str) -> Text:
