@@ -60,8 +60,8 @@ def command(
         story = Story(client, seed)
         say(f"\nWatch it live at {click.style(url.rstrip('/') + '/#placement=' + PLACEMENT, bold=True)}\n")
         say(f"Three cities shop. The bandit serves {ROLLOUT:.0%} of shoppers, and shadows the old ranker for the rest.")
-        say("The service is told only what was clicked and ordered. Ctrl-C stops.\n")
         with suppress(KeyboardInterrupt):
+            say("The service is told only what was clicked and ordered. Ctrl-C stops.\n")
             for news in story.run(rate, seconds or math.inf):
                 told.append(news)
                 say(_line(news))
