@@ -1,10 +1,24 @@
+import gc
 from uuid import uuid4
 
 import pytest
 
+from denband import Client
 from denband.store.opening import open_store
 from loadtest.servers import topologies
 from loadtest.servers.processes import RedisServer, Replica
+
+# Most of a test run's objects are modules and collected tests, which the collector would walk again and again.
+gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that none of them is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "loadtest")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +61,21 @@ def replica(tmp_path_factory, redis_server):
     """One service on Redis that tests share. Each keeps to its own `placement`."""
     with Replica(tmp_path_factory.mktemp("replica"), redis_server.url) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def modules_replica(tmp_path_factory):
+    with Replica(tmp_path_factory.mktemp("module")) as running:
+        yield running
+
+
+@pytest.fixture
+def empty_replica(modules_replica):
+    """A service on SQLite that has no placement. Emptying one is far quicker than starting one."""
+    with Client(modules_replica.url) as client:
+        for name in client.placements():
+            client.forget_placement(name)
+    return modules_replica
 
 
 @pytest.fixture

@@ -149,7 +149,8 @@ class Replica(Process):
         return [child["process"] for child in children if "--multiprocessing-fork" in (child["cmdline"] or ())]
 
     def http(self, **options: Any) -> httpx.Client:
-        return httpx.Client(base_url=self.url, timeout=30, trust_env=False, **options)
+        # It speaks no TLS, and loading certificates would cost each client 20 ms.
+        return httpx.Client(base_url=self.url, timeout=30, trust_env=False, verify=False, **options)
 
     def is_ready(self) -> bool:
         with suppress(httpx.TransportError), self.http() as http:

@@ -67,7 +67,7 @@ class Peer(Process):
 
     def is_ready(self) -> bool:
         with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/openapi.json", trust_env=False).is_success
+            return httpx.get(f"{self.url}/openapi.json", trust_env=False, verify=False).is_success
         return False
 
 

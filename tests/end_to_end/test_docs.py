@@ -26,12 +26,12 @@ def anchors(document):
 
 
 @pytest.mark.parametrize("document", RUNNABLE, ids=lambda path: path.name)
-def test_examples_run(document, tmp_path):
-    run_examples(document, tmp_path)
+def test_examples_run(document, empty_replica, tmp_path):
+    run_examples(document, empty_replica, tmp_path)
 
 
-def test_the_rollout_guide_takes_a_team_from_logs_to_full_rollout(tmp_path):
-    assert run_examples(ROLLOUT, tmp_path) >= 5
+def test_the_rollout_guide_takes_a_team_from_logs_to_full_rollout(empty_replica, tmp_path):
+    assert run_examples(ROLLOUT, empty_replica, tmp_path) >= 5
     assert "<svg" in (tmp_path / "last-month.html").read_text(encoding="utf-8")
 
 

@@ -3,35 +3,46 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
+from threading import Barrier
 
-import httpx
 import pytest
 
+from loadtest.servers.connection import Connection
 from loadtest.servers.processes import RedisServer, Replica
 from tests.support.shop import TWO, Shop
+
+
+def sent_at_once(rewards, urls):
+    """For each reward, the status that each of these addresses answered it with."""
+    together = Barrier(len(urls), timeout=60)
+
+    def send_all(url):
+        with Connection(url) as connection:
+            for reward in rewards:
+                together.wait()
+                yield connection.call("POST", "/feedback", reward).json()["status"]
+
+    with ThreadPoolExecutor(len(urls)) as pool:
+        return zip(*pool.map(list, map(send_all, urls)), strict=True)
 
 
 @pytest.mark.parametrize("kind", ["redis", "sqlite"])
 def test_rewards_sent_four_times_at_once_are_learned_once_and_survive_a_restart(tmp_path, kind):
     with RedisServer(tmp_path, "--appendonly", "yes") as redis:
         url = redis.url if kind == "redis" else None
-        # Threads that share httpx's idle connections now and then close one under another.
-        unshared = httpx.Limits(max_keepalive_connections=0)
         with (
             Replica(tmp_path, url) as first,
             Replica(tmp_path, url) as second,
-            first.http(limits=unshared) as a,
-            second.http(limits=unshared) as b,
+            first.http() as a,
+            second.http() as b,
         ):
             shops = [Shop(a, "home"), Shop(b, "home")]
             decisions = [
                 shops[turn % 2].recommend(decision_id=f"own-{turn}" if turn % 3 else None) for turn in range(501)
             ]
-            sends = [(shops[copy % 2], decisions[turn], turn % 5) for turn in range(500) for copy in range(4)]
-            with ThreadPoolExecutor(8) as pool:
-                statuses = list(pool.map(lambda send: Shop.reward(*send), sends))
-            for turn in range(500):
-                assert sorted(statuses[4 * turn : 4 * turn + 4]) == ["accepted"] + ["duplicate"] * 3
+            rewards = [{"decision_id": decisions[turn]["decision_id"], "reward": turn % 5} for turn in range(500)]
+            for statuses in sent_at_once(rewards, [first.url, second.url] * 2):
+                assert sorted(statuses) == ["accepted"] + ["duplicate"] * 3
             assert shops[0].reward(decisions[0], 0, wait=True) == "duplicate"
             before, ranking = shops[0].group(), shops[0].recommend(deferred=True)["ranking"]
             assert (before["learned"], before["waiting"], before["mean_reward"]) == (500, 1, 2)

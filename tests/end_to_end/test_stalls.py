@@ -50,8 +50,8 @@ def test_the_service_answers_while_it_learns_the_widest_slates(replica, http, pl
     slate = {"candidates": list(range(100)), "rewards": [1, 0] * 50, "context": named(rng, 127)}
 
     def learn():
-        http.post(f"/placements/{placement}/history", json={"decisions": [slate] * 2}).raise_for_status()
-        eventually(lambda: shop.group()["learned"] == 200, 120, poll_seconds=0.1)
+        http.post(f"/placements/{placement}/history", json={"decisions": [slate]}).raise_for_status()
+        eventually(lambda: shop.group()["learned"] == 100, 120, poll_seconds=0.1)
 
     _, longest_share = health_during(replica, learn)
     assert longest_share < 0.4

@@ -48,7 +48,7 @@ class Prometheus(Process):
         super().__init__(command, directory / "prometheus.log")
 
     def get(self, path, **query):
-        return httpx.get(f"http://{self.address}{path}", params=query, trust_env=False, timeout=30)
+        return httpx.get(f"http://{self.address}{path}", params=query, trust_env=False, verify=False, timeout=30)
 
     def is_ready(self):
         with suppress(httpx.TransportError):

@@ -183,6 +183,8 @@ def test_a_changed_group_is_found_among_a_thousand_by_part_of_its_name(page, vis
     expect(page.get_by_label("Find a group")).to_have_value("RICH-oer")
     page.go_back()
     expect(page.locator("#changes h2")).to_contain_text("Changes of taste")
+    # The tests that follow would have to draw them all.
+    client.forget_placement(placement)
 
 
 def test_the_name_the_address_and_the_data_agree_after_back_and_in_shared_links(page, visit, proxy, client, placement):

@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loadtest.servers.processes import Replica
-
 DEFAULT_URL = "http://127.0.0.1:8000"
 END_OF_BLOCK = "-- end of block --"
 # Each language's command, and its statement that marks the end of a block's output.
@@ -27,14 +25,13 @@ def examples(page, language, url=DEFAULT_URL):
     return [code for kind, code in blocks(page, url) if kind == language]
 
 
-def run_examples(page, directory):
-    """Run a page against a new service, each language's blocks as one script.
+def run_examples(page, replica, directory):
+    """Run a page against a service, each language's blocks as one script.
 
     A `text` block that follows an example quotes its output, and a line of it may be cut short with " …".
     Returns how many such blocks were checked.
     """
-    with Replica(directory) as replica:
-        outputs = {language: iter(_outputs(page, language, directory, replica.url)) for language in LANGUAGES}
+    outputs = {language: iter(_outputs(page, language, directory, replica.url)) for language in LANGUAGES}
     checked, printed = 0, None
     for language, text in blocks(page, replica.url):
         if language != "text":
