@@ -25,9 +25,10 @@ def test_named_features_follow_changes_about_as_well_as_one_hot_lists(name, seed
     assert named.regret <= 1.7 * listed.regret
 
 
+@pytest.mark.parametrize("named", [True, False])
 @pytest.mark.parametrize("name", SHOPS)
-def test_a_flat_stream_has_no_change_points(name):
-    assert not seasons.total(SHOPS[name], range(2), named=True, flat=True).all_changes
+def test_a_flat_stream_has_no_change_points(name, named):
+    assert not seasons.total(SHOPS[name], range(2), named=named, flat=True).all_changes
 
 
 @pytest.mark.parametrize("policy", ["denband-auto", "denband-lcb"])

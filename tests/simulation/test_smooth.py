@@ -30,8 +30,8 @@ def test_regret_on_hard_instances_grows_as_the_lower_bound_does(smoothness):
     assert slope == pytest.approx(report.data["lower_bound_slope"], abs=0.06)
 
 
-def instance(horizon, gain):
-    rng = np.random.default_rng(0)
+def instance(horizon, gain, seed=0):
+    rng = np.random.default_rng(seed)
     curve = sinusoid(rng, horizon)
     return Instance.draw(lambda time: gain * curve(time), horizon, rng)
 
@@ -54,8 +54,16 @@ def test_regret_is_counted_against_the_better_arm_of_each_round():
     assert world.regret(~best) == pytest.approx(4 * abs(world.means).sum())
 
 
-def test_rexp3_and_the_default_policy_follow_a_strong_signal():
+def test_rexp3_follows_a_strong_signal():
     world, rng = instance(2**16, gain=40), np.random.default_rng(1)
     chance = world.regret(rng.random(2**16) < 0.5)
     assert world.regret(rexp3(world.wins, abs(np.diff(world.means)).sum() / 2, rng)) < 0.7 * chance
-    assert world.regret(play_policy(world, "denband-auto", rng)) < 0.6 * chance
+
+
+def test_the_default_policy_follows_a_strong_signal():
+    def share_of_chance(seed):
+        world, rng = instance(2**16, gain=40, seed=seed), np.random.default_rng(1)
+        return world.regret(play_policy(world, "denband-auto", rng)) / world.regret(rng.random(2**16) < 0.5)
+
+    # One run may miss a whole rise of the arm that it has left.
+    assert np.median([share_of_chance(seed) for seed in range(5)]) < 0.5

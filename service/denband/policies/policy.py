@@ -24,6 +24,8 @@ class ChangePoint(Struct, frozen=True):
     reused: bool
     # The columns that moved most, largest first, with the shift in each one's weight.
     moved: list[tuple[int, float]]
+    # Where a few rows recur, those that moved most: when each was last learned, and the shift in its mean.
+    moved_rows: list[tuple[int, float]] = []
 
 
 class Expert(Struct, frozen=True):

@@ -12,9 +12,10 @@ from denband.policies.auto.hypotheses import (
     free_slot,
     most_probable,
     normalise,
+    take_checkpoint,
     total_weight,
 )
-from denband.policies.auto.kalman import tastes_drift
+from denband.policies.auto.kalman import may_drift_to_reversal, tastes_drift
 from denband.policies.auto.layout import (
     ADDEND,
     CHANGE_SLOTS,
@@ -84,8 +85,10 @@ def maintain_expert(ensemble: Ensemble) -> None:
     """Take a checkpoint while the posterior favours the expert, and restart rejected drift models from the best."""
     best = most_probable(ensemble, 0, DRIFT_MODELS)
     expert_weight = total_weight(ensemble, 0, DRIFT_MODELS)
-    if expert_weight > FAVOURED and missed_hits(ensemble.totals[0]) < MISSED_TO_HOLD_CHECKPOINT:
-        copy_hypothesis(ensemble, best, CHECKPOINT)
+    totals = ensemble.totals[0]
+    is_held = missed_hits(totals) >= MISSED_TO_HOLD_CHECKPOINT or may_drift_to_reversal(totals, best)
+    if expert_weight > FAVOURED and not is_held:
+        take_checkpoint(ensemble, best)
     drift_restart = DRIFT_RESTART * (DRIFTING_BOOST if tastes_drift(best) else 1)
     for h in range(DRIFT_MODELS):
         restart_weight = expert_weight * (drift_restart if h < FIRST_SWING else SWING_RESTART)

@@ -1,13 +1,17 @@
-"""When the serving expert is rejected, whether that is a change of taste, and how another then succeeds it."""
+"""When the serving expert is rejected, and how another then succeeds it."""
 
-from math import log, sqrt
-
-import numpy as np
+from math import log
 
 from denband.compiled import entry, kernel
-from denband.policies.auto import inspection
-from denband.policies.auto.hypotheses import NEGLIGIBLE, copy_hypothesis, most_probable, normalise, total_weight
-from denband.policies.auto.kalman import tastes_drift
+from denband.policies.auto.hypotheses import (
+    NEGLIGIBLE,
+    copy_hypothesis,
+    most_probable,
+    normalise,
+    take_checkpoint,
+    total_weight,
+)
+from denband.policies.auto.kalman import may_drift_to_reversal, tastes_drift
 from denband.policies.auto.layout import (
     CHECKPOINT,
     DRIFT_MODELS,
@@ -15,7 +19,6 @@ from denband.policies.auto.layout import (
     FIRST_RETIRED,
     FIRST_SWING,
     KINDS,
-    LEVEL,
     OFF,
     RECURRENCE,
     SLOTS,
@@ -26,30 +29,22 @@ from denband.policies.auto.layout import (
 from denband.policies.auto.level_shifts import has_crept_back, is_shift_suspected
 from denband.policies.auto.tuning import (
     ACCEPT_SUCCESSOR,
-    CLEAR_BEFORE,
-    CLEAR_IN_DOUBT,
-    CLEAR_IN_SWING,
-    CLEAR_LEAD,
     CONFIRMATION,
     DOUBT_EXPERT,
     DRIFT_PRIOR,
     DRIFTING_BOOST,
     FAVOURED,
-    LASTING_DOUBT,
-    LEAST_LEAD,
-    LEAST_TENURE,
     LONGEST_AUDIT_INTERVAL,
     LONGEST_TIME_OFF,
-    PATIENCE,
     REJECT_DRIFT_MODEL,
     REJECT_EXPERT,
-    SWING_REFUTED,
     SWING_RESTART,
 )
-from denband.policies.policy import Floats
 
 SHORTEST_DELAY = 4
 LONGEST_DELAY = 24
+# Rewards between reviews of a drifting expert.
+DRIFT_REVIEW_GAP = 64
 
 
 @kernel
@@ -64,6 +59,10 @@ def needs_review(ensemble: Ensemble) -> bool:
         return False
     totals.successor = 0
     has_successor = expert_weight < DOUBT_EXPERT and confirm_successor(ensemble, expert_weight)
+    is_drifting = expert_weight > FAVOURED and may_drift_to_reversal(totals, totals.drift_model)
+    if is_drifting and totals.learned % DRIFT_REVIEW_GAP == 0:
+        has_successor = True
+        totals.successor, totals.suspected_at = totals.drift_model, ensemble.hypotheses[CHECKPOINT].born_at
     has_stood = totals.level_state == OFF and totals.time_off > LONGEST_TIME_OFF
     totals.is_back = has_crept_back(totals)
     return bool(has_successor or has_stood or totals.is_back or is_shift_suspected(ensemble))
@@ -91,7 +90,7 @@ def adopt(ensemble: Ensemble, source: int, swing_weight: float) -> None:
     """Correct the serving expert, which stays the same expert."""
     ensemble.totals[0].drift_model = ensemble.hypotheses[source].drift_model
     promote(ensemble, source, swing_weight)
-    copy_hypothesis(ensemble, STEADY, CHECKPOINT)
+    take_checkpoint(ensemble, STEADY)
 
 
 @entry
@@ -105,7 +104,7 @@ def succeed(ensemble: Ensemble, successor: int, began_at: int) -> None:
             )
     promote(ensemble, successor, SWING_RESTART)
     retire(ensemble, successor, began_at)
-    copy_hypothesis(ensemble, STEADY, CHECKPOINT)
+    take_checkpoint(ensemble, STEADY)
 
 
 @kernel
@@ -170,49 +169,3 @@ def longest_retired(ensemble: Ensemble) -> int:
         if ensemble.hypotheses[h].retired_at < ensemble.hypotheses[oldest].retired_at:
             oldest = h
     return oldest
-
-
-def is_overdue(totals: Record) -> bool:
-    """Whether the expert has been rejected for so long that no reversal is likely to show."""
-    took = max(totals["rejected_at"] - totals["suspected_at"], _audit_gap(totals))
-    return bool(totals["rejected_at"] and totals["learned"] > totals["rejected_at"] + PATIENCE * took)
-
-
-def reverses_an_order(ensemble: Ensemble, successor: int, rows: Floats) -> bool:
-    """Whether a row that trailed another now clearly leads it."""
-    totals, weights = ensemble.totals[0], ensemble.hypotheses["weight"]
-    if not len(rows) or not (totals["rejected_at"] or _is_in_lasting_doubt(ensemble)):
-        return False
-    (before, old_doubt), (now, doubt) = (_leads(ensemble, slot, rows) for slot in (CHECKPOINT, successor))
-    least = LEAST_LEAD * sqrt(totals["effect_variance"] * totals["active"])
-    clear = CLEAR_LEAD if totals["rejected_at"] else CLEAR_IN_DOUBT
-    overtook = (now > np.maximum(clear * doubt, least)) & (before < -CLEAR_BEFORE * old_doubt)
-    if not ensemble.recent_rows[:, LEVEL].all():
-        # These few are all the arms there are, so the order of the poor ones costs nothing.
-        overtook &= (now.mean(1) >= 0)[:, None] | (before.mean(1) >= 0)
-    swings = weights[FIRST_SWING:DRIFT_MODELS]
-    if swings.sum() > SWING_REFUTED:
-        # An arm that is not shown while the level falls only seems to overtake the one that is.
-        lead, swing_doubt = _leads(ensemble, FIRST_SWING + int(swings.argmax()), rows)
-        overtook &= lead > CLEAR_IN_SWING * swing_doubt
-    return bool(overtook.any())
-
-
-def _is_in_lasting_doubt(ensemble: Ensemble) -> bool:
-    """An expert that learns the new order may never be rejected. But doubt is usual early on, and under drift."""
-    totals = ensemble.totals[0]
-    tenure = totals["suspected_at"] - ensemble.hypotheses["retired_at"].max()
-    is_mature = tenure >= max(totals["learned"] - totals["suspected_at"], LEAST_TENURE)
-    is_lasting = totals["learned"] - totals["favoured_at"] >= LASTING_DOUBT * _audit_gap(totals)
-    return bool(is_mature and is_lasting and not STEADY < totals["drift_model"] < FIRST_SWING)
-
-
-def _audit_gap(totals: Record) -> int:
-    return int(totals["next_audit"] - totals["last_audit"])
-
-
-def _leads(ensemble: Ensemble, slot: int, rows: Floats) -> tuple[Floats, Floats]:
-    """How far a hypothesis puts each row ahead of each other, and the standard error of that."""
-    means, covariance = rows @ ensemble.means[:, slot], rows @ inspection.covariance_of(ensemble, slot) @ rows.T
-    variances = covariance.diagonal()[:, None] + covariance.diagonal() - 2 * covariance
-    return means[:, None] - means, np.sqrt(variances.clip(0))

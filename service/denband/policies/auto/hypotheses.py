@@ -1,7 +1,7 @@
 """The posterior over hypotheses: its weights, and copies from one slot to another."""
 
 from denband.compiled import kernel
-from denband.policies.auto.layout import ADDEND, KINDS, MEAN, MULTIPLIER, Ensemble, Record
+from denband.policies.auto.layout import ADDEND, CHECKPOINT, KINDS, MEAN, MULTIPLIER, Ensemble, Record
 
 # Weights stop here, since 0 marks an empty slot.
 NEGLIGIBLE = 1e-100
@@ -17,6 +17,12 @@ def copy_hypothesis(ensemble: Ensemble, source: int, target: int) -> None:
     for i in range(len(ensemble.covariances)):
         ensemble.covariances[i, target] = ensemble.covariances[i, source]
     copy_level(ensemble, source, target)
+
+
+@kernel
+def take_checkpoint(ensemble: Ensemble, source: int) -> None:
+    copy_hypothesis(ensemble, source, CHECKPOINT)
+    ensemble.hypotheses[CHECKPOINT].born_at = ensemble.totals[0].learned
 
 
 @kernel

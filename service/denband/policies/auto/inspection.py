@@ -1,4 +1,4 @@
-"""What people see of an ensemble: its experts, their audits and its change points."""
+"""What people see of an ensemble: its weights, its experts and their audits."""
 
 from typing import Literal
 
@@ -9,7 +9,6 @@ from denband.policies.auto.layout import (
     ADDEND,
     DRIFT_MODELS,
     FIRST_RETIRED,
-    LEVEL,
     MEAN,
     MULTIPLIER,
     SLOTS,
@@ -17,13 +16,10 @@ from denband.policies.auto.layout import (
     Record,
     cells,
 )
-from denband.policies.auto.ranker import summarise
+from denband.policies.auto.ranking.mixture import collapse
 from denband.policies.auto.tuning import ADMISSIBLE
-from denband.policies.policy import Audit, ChangePoint, Expert, Floats
+from denband.policies.policy import Audit, Expert, Floats
 
-MOST_MOVED = 5
-# As a share of the largest move.
-LEAST_MOVED = 0.25
 # Standard errors beyond which a difference is not put down to chance.
 SIGNIFICANT = 2.5
 
@@ -61,7 +57,7 @@ def experts(ensemble: Ensemble) -> list[Expert]:
 def mixture(ensemble: Ensemble) -> tuple[Floats, Floats]:
     """The admissible hypotheses' mean and packed covariance."""
     mean, covariance = np.zeros(len(ensemble.means)), np.zeros(len(ensemble.covariances))
-    summarise(ensemble, mean, covariance)
+    collapse(ensemble, mean, covariance)
     return mean, covariance
 
 
@@ -78,7 +74,7 @@ def audit(ensemble: Ensemble, features: Floats) -> list[Audit]:
     row, hypotheses = _centred(ensemble, features), ensemble.hypotheses
     means = at_level(ensemble.totals[0], ensemble.level_terms[:, MEAN], row @ ensemble.means)
     mixture_mean = float(row @ mixture(ensemble)[0])
-    slots = [_serving(ensemble), *(h for h in range(FIRST_RETIRED, len(hypotheses)) if hypotheses[h]["retired_at"])]
+    slots = [serving_slot(ensemble), *(h for h in range(FIRST_RETIRED, len(hypotheses)) if hypotheses[h]["retired_at"])]
     return [
         Audit(expert.id, expert.weight, float(means[slot]), float(means[slot]) - mixture_mean)
         for expert, slot in zip(experts(ensemble), slots, strict=True)
@@ -87,13 +83,21 @@ def audit(ensemble: Ensemble, features: Floats) -> list[Audit]:
 
 
 def affected(ensemble: Ensemble, features: Floats) -> bool:
-    before, now = ensemble.totals[0]["predecessor"], _serving(ensemble)
-    if not before:
+    if not ensemble.totals[0]["predecessor"]:
         return False
-    row = _centred(ensemble, features)
-    variance = row @ (covariance_of(ensemble, now) + covariance_of(ensemble, before)) @ row
-    means = row @ ensemble.means
-    return bool((means[now] - means[before]) ** 2 > SIGNIFICANT**2 * variance)
+    shifts, errors = last_moves(ensemble, _centred(ensemble, features)[None])
+    return bool(abs(shifts[0]) > SIGNIFICANT * errors[0])
+
+
+def last_moves(ensemble: Ensemble, rows: Floats) -> tuple[Floats, Floats]:
+    """As `moves`, from before the last change until now."""
+    return moves(ensemble, ensemble.totals[0]["predecessor"], serving_slot(ensemble), rows)
+
+
+def moves(ensemble: Ensemble, before: int, now: int, rows: Floats) -> tuple[Floats, Floats]:
+    """How far each centred row's mean is from one slot to another, and the standard error of that."""
+    variances = (rows @ (covariance_of(ensemble, now) + covariance_of(ensemble, before)) * rows).sum(1)
+    return rows @ (ensemble.means[:, now] - ensemble.means[:, before]), np.sqrt(variances.clip(0))
 
 
 def at_level(totals: Record, terms: Floats, plain: Floats) -> Floats:
@@ -109,27 +113,7 @@ def covariance_of(ensemble: Ensemble, slot: int) -> Floats:
     return square
 
 
-def shown_since(ensemble: Ensemble, moment: int) -> Floats:
-    """Those of the recent rows, centred."""
-    rows: Floats = ensemble.recent_rows[ensemble.recent_rows[:, LEVEL] >= max(moment, 1)]
-    rows[:, LEVEL] = 1
-    return rows
-
-
-def latest_change(ensemble: Ensemble, rows: Floats) -> ChangePoint:
-    """The change that was announced just now. Only the columns that these rows use can be blamed."""
-    totals = ensemble.totals[0]
-    shifts = ensemble.means[1:, _serving(ensemble)] - ensemble.means[1:, totals["predecessor"]]
-    # Ranked by their effect on the reward, so that units do not decide.
-    effects = np.abs(shifts) * np.sqrt(ensemble.columns["square"][1:]) * rows[:, 1:].any(0)
-    largest = np.argsort(-effects, kind="stable")[:MOST_MOVED].tolist()
-    moved = [(i, float(shifts[i])) for i in largest if effects[i] > LEAST_MOVED * effects.max()]
-    return ChangePoint(
-        int(totals["learned"]), int(totals["began_at"]), int(totals["expert"]), bool(totals["reused"]), moved
-    )
-
-
-def _serving(ensemble: Ensemble) -> int:
+def serving_slot(ensemble: Ensemble) -> int:
     return int(ensemble.hypotheses["weight"][:DRIFT_MODELS].argmax())
 
 

@@ -36,6 +36,7 @@ from denband.policies.auto.layout import (
 )
 from denband.policies.auto.tuning import (
     DAMPING,
+    FAST_DRIFT,
     HIGHEST_SWING,
     LOWEST_SWING,
     MOMENTUM,
@@ -173,6 +174,13 @@ def drift_rate(drift_model: int) -> float:
     if drift_model <= WALKS:
         return SLOWEST_DRIFT * WALK_RATIO ** (drift_model - 1)
     return SLOWEST_DRIFT * TREND_RATIO ** (drift_model - WALKS - 1)
+
+
+@kernel
+def may_drift_to_reversal(totals: Record, drift_model: int) -> bool:
+    """A fast drift follows even a sudden change, with no rejection. Among few rows, a new order is news even so."""
+    renewed = drift_rate(drift_model) * totals.effect_variance * totals.active
+    return bool(totals.has_few_rows and renewed > FAST_DRIFT * totals.noise)
 
 
 @kernel

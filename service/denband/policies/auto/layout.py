@@ -141,6 +141,8 @@ TOTALS = _record(
         "usual_reward": _REAL,  # the mean reward likewise
         "shifted_reward": _REAL,
         "time_off": _COUNT,  # rewards since then that did not repeat the one before
+        "repeated_rows": _REAL,  # the share of the latest rows that were among the recent rows,
+        "has_few_rows": _COUNT,  # and whether that is most, as with a fixed set of arms
     }
 )
 COLUMN = _record(
@@ -158,7 +160,7 @@ HYPOTHESIS = _record(
     {
         "weight": _REAL,  # 0 in an empty slot
         "drift_model": _COUNT,
-        "born_at": _COUNT,
+        "born_at": _COUNT,  # for the checkpoint, when it was taken
         "change_counts": (_REAL, (KINDS,)),  # how many changes of each kind it believes in
         # For a retired expert.
         "expert": _COUNT,

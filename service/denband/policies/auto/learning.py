@@ -5,7 +5,7 @@ import numpy as np
 from denband.compiled import entry, inlined, kernel
 from denband.policies.auto.auditor import audit
 from denband.policies.auto.change_points import needs_review, promote
-from denband.policies.auto.hypotheses import copy_hypothesis, set_level
+from denband.policies.auto.hypotheses import set_level, take_checkpoint
 from denband.policies.auto.kalman import (
     at_level,
     correct,
@@ -43,7 +43,7 @@ from denband.policies.auto.scales import (
     observe_value,
     reward_range,
 )
-from denband.policies.auto.tuning import NEW_UNITS, NOISE_JUMP, SWING_PRIOR
+from denband.policies.auto.tuning import FEW_ROWS, NEW_UNITS, NOISE_JUMP, SWING_PRIOR
 from denband.policies.auto.warmup import OFFSET, is_refit_due, refit, store_row
 from denband.policies.guard import clear_extent, extend, is_dominated, is_outlier, is_within_fence, leap
 from denband.policies.policy import Floats
@@ -103,7 +103,7 @@ def prepare(ensemble: Ensemble, reward: float) -> int:
         if len(ensemble.hypotheses) < SLOTS:
             return NEEDS_SLOTS
         promote(ensemble, STEADY, SWING_PRIOR)
-        copy_hypothesis(ensemble, STEADY, CHECKPOINT)
+        take_checkpoint(ensemble, STEADY)
         totals.last_audit = totals.next_audit = totals.learned
     return OK
 
@@ -145,20 +145,50 @@ def update(ensemble: Ensemble, scratch: Scratch, reward: float, offset: float, m
 
 @kernel
 def remember_row(ensemble: Ensemble, row: Floats) -> None:
-    """In the place of the same row, or else of the one that was shown longest ago."""
-    recent, place = ensemble.recent_rows, 0
+    totals, recent = ensemble.totals[0], ensemble.recent_rows
+    place = find_row(recent, row)
+    totals.repeated_rows += ((place >= 0) - totals.repeated_rows) / RECENT_PREDICTIONS
+    totals.has_few_rows = totals.repeated_rows > FEW_ROWS
+    if place < 0:
+        # A fallen leader is seldom shown, but the change cannot be told without it.
+        place = stalest_row(recent, old_leader(ensemble) if totals.has_few_rows else -1)
+        for i in range(1, len(row)):
+            recent[place, i] = row[i]
+    recent[place, LEVEL] = totals.learned
+
+
+@kernel
+def find_row(recent: Floats, row: Floats) -> int:
+    """Its place, or -1."""
     for n in range(len(recent)):
         i = 1
         while i < len(row) and recent[n, i] == row[i]:
             i += 1
         if i == len(row):
+            return n
+    return -1
+
+
+@kernel
+def stalest_row(recent: Floats, spared: int) -> int:
+    place = int(spared == 0)
+    for n in range(len(recent)):
+        if n != spared and recent[n, LEVEL] < recent[place, LEVEL]:
             place = n
-            break
-        if recent[n, LEVEL] < recent[place, LEVEL]:
-            place = n
-    for i in range(1, len(row)):
-        recent[place, i] = row[i]
-    recent[place, LEVEL] = ensemble.totals[0].learned
+    return place
+
+
+@kernel
+def old_leader(ensemble: Ensemble) -> int:
+    """The place of the recent row that the checkpoint ranks first."""
+    recent, place, best = ensemble.recent_rows, 0, -np.inf
+    for n in range(len(recent)):
+        mean = 0.0
+        for i in range(1, recent.shape[1]):
+            mean += recent[n, i] * ensemble.means[i, CHECKPOINT]
+        if mean > best:
+            place, best = n, mean
+    return place
 
 
 @kernel

@@ -7,10 +7,11 @@ import numpy as np
 
 from denband.errors import InvalidInputError
 from denband.policies.auto import inspection, storage
+from denband.policies.auto.announcing.levels import is_worth_announcing
+from denband.policies.auto.announcing.review import review
 from denband.policies.auto.layout import OFF, SLOTS, WARM_UP, allocate, resized
 from denband.policies.auto.learning import NEEDS_REVIEW, NEEDS_ROWS, OK, learn_rows, reset_column
-from denband.policies.auto.ranker import AutoRanker, pack, packed_size
-from denband.policies.auto.review import is_worth_announcing, review
+from denband.policies.auto.ranking.ranker import AutoRanker, pack, packed_size
 from denband.policies.levels import LevelShift, awaits_return
 from denband.policies.policy import MOST_CHANGE_POINTS, Audit, ChangePoint, Expert, Floats, Ranker, State
 

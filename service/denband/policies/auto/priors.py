@@ -4,8 +4,8 @@ from denband.compiled import kernel
 from denband.policies.auto.hypotheses import most_probable
 from denband.policies.auto.kalman import correct, correct_level
 from denband.policies.auto.layout import ADDEND, CHECKPOINT, LEVEL, MULTIPLIER, WITH_COLUMN, Ensemble, Scratch, cell
-from denband.policies.auto.scales import is_stuck, pool_squares
-from denband.policies.auto.tuning import EFFECT_PSEUDOCOUNT
+from denband.policies.auto.scales import hit_rate, is_stuck, pool_squares, sparsity
+from denband.policies.auto.tuning import EFFECT_PSEUDOCOUNT, LARGEST_EFFECT_SHARE, SPARSE_SIGNAL, SPARSE_SIGNAL_HITS
 from denband.policies.guard import clear_extent
 
 # A prior is left alone until it is off by this factor.
@@ -70,7 +70,34 @@ def estimate_effect_variance(ensemble: Ensemble) -> None:
         if column.extent.count:
             explained += ensemble.means[i, leader] ** 2 * column.pooled
             determined += max(0.0, 1 - ensemble.covariances[cell(i, i), leader] / column.prior)
-    totals.effect_variance = min(explained / determined, 100 * totals.signal)
+    # A few great arms among many alike are far out in a Gaussian's tail. They would be shrunk, and others never sought.
+    least = max(
+        least_effect_variance(ensemble), LARGEST_EFFECT_SHARE * sparsity(ensemble) * largest_effect(ensemble, leader)
+    )
+    totals.effect_variance = min(max(explained / determined, least), 100 * totals.signal)
+
+
+@kernel
+def least_effect_variance(ensemble: Ensemble) -> float:
+    """The first hits on sparse rows are a poor arm's, and say little of how good the best may be."""
+    totals = ensemble.totals[0]
+    if not totals.counted:
+        return 0.0
+    rate = hit_rate(totals)
+    youth = SPARSE_SIGNAL_HITS / (SPARSE_SIGNAL_HITS + totals.learned * rate)
+    return float(youth * sparsity(ensemble) * min(SPARSE_SIGNAL, rate) * totals.noise / totals.active)
+
+
+@kernel
+def largest_effect(ensemble: Ensemble, leader: int) -> float:
+    """Squared, under the leading hypothesis or a past expert."""
+    largest = 0.0
+    for h in range(len(ensemble.hypotheses)):
+        is_past = h == CHECKPOINT or ensemble.hypotheses[h].retired_at > 0
+        if h == leader or is_past:
+            for i in range(1, len(ensemble.columns)):
+                largest = max(largest, ensemble.means[i, h] ** 2 * ensemble.columns[i].pooled)
+    return largest
 
 
 @kernel

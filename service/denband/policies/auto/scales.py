@@ -145,3 +145,24 @@ def pool_squares(ensemble: Ensemble) -> None:
     for i in range(len(columns)):
         if columns[i].extent.count:
             columns[i].pooled = exp(kept * log(columns[i].square) + (1 - kept) * usual)
+
+
+@kernel
+def density(ensemble: Ensemble) -> float:
+    """The share of the columns that a usual row uses."""
+    seen = 1.0
+    for i in range(len(ensemble.columns)):
+        seen += ensemble.columns[i].extent.count > 0
+    return float(min(ensemble.totals[0].active / seen, 1.0))
+
+
+@kernel
+def sparsity(ensemble: Ensemble) -> float:
+    """From 0, for rows that use half of the columns or more, to 1 for ids among many."""
+    return max(1 - 2 * density(ensemble), 0.0)
+
+
+@kernel
+def rarity(totals: Record) -> float:
+    """From 0, for hits on half of the rewards or more, to 1 for very rare hits."""
+    return max(1 - 2 * hit_rate(totals), 0.0)

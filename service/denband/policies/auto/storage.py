@@ -7,6 +7,7 @@ from msgspec import structs
 
 from denband.errors import UnreadableStateError
 from denband.policies.auto.layout import (
+    CHECKPOINT,
     DRIFT_MODELS,
     FIRST_CHANGE,
     FIRST_SWING,
@@ -33,7 +34,8 @@ def dump(ensemble: Ensemble, change_points: list[ChangePoint], level_shifts: Seq
         "shape": [*ensemble.means.shape, len(ensemble.warm_up)],
         "arrays": {name: array.tobytes() for name, array in zip(ARRAY_NAMES, ensemble, strict=True)},
         "change_points": [
-            [point.detected_at, point.began_at, point.expert, int(point.reused), [list(move) for move in point.moved]]
+            [point.detected_at, point.began_at, point.expert, int(point.reused)]
+            + [list(map(list, moves)) for moves in (point.moved, point.moved_rows)]
             for point in change_points
         ],
         "level_shifts": [list(structs.astuple(shift)) for shift in level_shifts],
@@ -52,8 +54,8 @@ def load(state: State) -> tuple[Ensemble, list[ChangePoint], tuple[LevelShift, .
         ensemble = (_upgraded if version == 1 else _filled)(arrays, columns, slots, warm_up_rows)
         level_shifts = () if version == 1 else tuple(LevelShift(*fields) for fields in state["level_shifts"])
         change_points = [
-            ChangePoint(detected_at, began_at, expert, bool(reused), [(column, shift) for column, shift in moved])
-            for detected_at, began_at, expert, reused, moved in state["change_points"]
+            ChangePoint(detected_at, began_at, expert, bool(reused), *(list(map(tuple, each)) for each in moves))
+            for detected_at, began_at, expert, reused, *moves in state["change_points"]
         ]
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise UnreadableStateError(f"denband-auto state is damaged: {error}") from error
@@ -85,5 +87,6 @@ def _upgraded(arrays: dict[str, bytes], columns: int, slots: int, warm_up_rows: 
     if is_audited:
         ensemble.hypotheses["drift_model"][:DRIFT_MODELS] = range(DRIFT_MODELS)
         ensemble.totals["predecessor"] += _LEVEL_SLOTS * (ensemble.totals["predecessor"] > 0)
+        ensemble.hypotheses["born_at"][CHECKPOINT] = ensemble.totals["favoured_at"][0]
         ensemble.totals["recent_prediction"] = ensemble.totals["rewards"]["mean"]
     return ensemble

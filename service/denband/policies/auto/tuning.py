@@ -24,6 +24,10 @@ SIZED_SIGNAL = 0.4
 EFFECT_PSEUDOCOUNT = 5.0
 # Columns are taken to share a unit while the variance of their log squares is below this.
 SHARED_UNIT = 4.0
+# With sparse rows, the effect variance is at least this share of the largest squared effect, present or past.
+LARGEST_EFFECT_SHARE = 0.15
+# For counted rewards it also begins at this share of the noise, or more. That bound halves in so many hits.
+SPARSE_SIGNAL, SPARSE_SIGNAL_HITS = 0.1, 100.0
 
 # The warm-up: the chance that a row of zeros earns nothing, and a log-normal guess at noise over signal.
 THROUGH_ORIGIN = 0.8
@@ -112,9 +116,18 @@ SIZE_VARIANCE = 0.1
 RETURN_VARIANCE = 0.03
 # Rewards this many times their usual size say nothing of tastes.
 BROKEN_MULTIPLE = 4.0
-# The share of serving copies that show an arm at random while a fall is suspected, and while the level is low.
+# The share of serving copies that show an arm at random while a fall or a rise is suspected, and while it is low.
 PROBING_IN_DOUBT = 0.3
+PROBING_ON_RISE = 0.1
 PROBING_WHILE_LOW = 0.1
+# Rows are few if this share of the latest ones were among the recent rows.
+FEW_ROWS = 0.6
+# Copies then probe in proportion to how far hits fall short of their mean, beyond a share that is usual,
+PROBING_PER_SHORTFALL, USUAL_SHORTFALL = 0.3, 0.1
+# and to the square root of the chance of a change between audits.
+PROBING_UNDER_CHANGE = 0.45
+# This share of copies show the old leader, for so many audits after the expert was favoured, unless it weighs less.
+RETRIAL_SHARE, RETRIAL_AUDITS, CONVICTED = 0.2, 50, 0.02
 
 # A level shift must multiply counted rewards by this much, or move measured ones by this many standard deviations.
 LEAST_MULTIPLE = 1.6
@@ -130,7 +143,7 @@ NEAR_USUAL = 2.0
 # audits, and had learned this many rewards before.
 DOUBT_EXPERT = 0.15
 LASTING_DOUBT = 8
-LEAST_TENURE = 500
+LEAST_TENURE = 200
 # A new lead is at least this share of the arms' spread.
 LEAST_LEAD = 0.2
 # In standard errors: the new lead if the expert is rejected, the same if it is in doubt, and the old lead.
@@ -141,3 +154,14 @@ SWING_REFUTED, CLEAR_IN_SWING = 0.02, 1.0
 SHIFT_REFUTED = 0.05
 # A reversal may take this many times as long to show as the rejection did.
 PATIENCE = 8.0
+
+# Among few rows, a drift can reverse an order if the variance that it renews in a round is this share of the noise.
+FAST_DRIFT = 5e-6
+# The lead must then have moved by so many standard errors.
+CLEAR_MOVE = 3.0
+# So must a fallen leader's, which was this clear, if after so many audits no other row has taken its place.
+CLEAR_BEFORE_FALL, AUDITS_FOR_NEW_LEADER = 2.0, 16
+# A retired expert is recalled if it weighs this share of the successor, and sees this share of the new leads.
+LEAST_RECALL_ODDS, LEAST_AGREEMENT = 0.01, 0.7
+# The share of the prior variance by which a taste that returns may differ from what it was.
+RECALL_VARIANCE = 0.3

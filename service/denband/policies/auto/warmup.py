@@ -6,7 +6,7 @@ from typing import NamedTuple
 from denband.compiled import inlined, kernel
 from denband.policies.auto.kalman import correct, predict
 from denband.policies.auto.layout import LEVEL, STEADY, WARM_UP, Ensemble, Record, Scratch
-from denband.policies.auto.priors import forget_column, set_column, set_prior
+from denband.policies.auto.priors import forget_column, least_effect_variance, set_column, set_prior
 from denband.policies.auto.scales import TINY, observe_value, pool_squares
 from denband.policies.auto.tuning import LEVEL_VARIANCE, NOISE_GUESS, NOISE_PRECISION, THROUGH_ORIGIN
 from denband.policies.policy import Floats
@@ -178,7 +178,7 @@ def fit_noise(ensemble: Ensemble, work: Floats) -> tuple[float, float]:
 def guess_noise(ensemble: Ensemble) -> tuple[float, float]:
     """As `fit_noise`, for rewards that are counted or have never varied, where their moments say all that is known."""
     totals = ensemble.totals[0]
-    totals.effect_variance = totals.signal / totals.active
+    totals.effect_variance = max(totals.signal / totals.active, least_effect_variance(ensemble))
     if not totals.counted:
         totals.noise, totals.noise_count = totals.signal, 4.0
     if totals.warm_up_count == 1:

@@ -1,9 +1,4 @@
-"""What to announce once the serving expert is rejected. This is rare, so it is not compiled.
-
-A change point needs two things: no move of the level explains the rewards, and two arms that are still shown have
-changed places. A level shift needs a fresh sample that is far enough from what was expected. Otherwise the expert is
-corrected in silence.
-"""
+"""Whether all rewards have moved together. That takes a fresh sample that is far enough from what was expected."""
 
 from collections.abc import Sequence
 from math import log, sqrt
@@ -11,7 +6,7 @@ from math import log, sqrt
 import numpy as np
 
 from denband.policies.auto import inspection
-from denband.policies.auto.change_points import adopt, is_overdue, reverses_an_order, succeed
+from denband.policies.auto.change_points import adopt
 from denband.policies.auto.layout import (
     ACCEPTED,
     ADDEND,
@@ -41,7 +36,7 @@ from denband.policies.auto.tuning import (
     SWING_PRIOR,
 )
 from denband.policies.levels import LevelShift, awaits_return
-from denband.policies.policy import ChangePoint, Floats
+from denband.policies.policy import Floats
 
 # A sample needs this many rewards, and counted ones this many hits, seen or expected.
 LEAST_SAMPLE = 20
@@ -62,37 +57,25 @@ ARMS_ALLOWANCE = 1.2
 LEAST_MISSES = 0.1
 # The steep part of a daily swing can pass for a shift that multiplies the odds of a hit by less than this.
 ANNOUNCED_MULTIPLE = 2.8
-# Reviews thin out: the next comes after this share of the time since the expert was favoured, up to this many rewards.
-REVIEW_GAP, LONGEST_REVIEW_GAP = 0.05, 32
 
 
-def review(ensemble: Ensemble) -> ChangePoint | LevelShift | None:
-    totals, hypotheses = ensemble.totals[0], ensemble.hypotheses
-    gap = min(int(REVIEW_GAP * (totals["learned"] - totals["favoured_at"])), LONGEST_REVIEW_GAP)
-    totals["next_review"] = totals["learned"] + gap
+def review_level(ensemble: Ensemble) -> LevelShift | None:
+    totals = ensemble.totals[0]
     if totals["level_state"] == OFF and totals["time_off"] > LONGEST_TIME_OFF:
         _accept_level(ensemble)
         totals["level_state"] = ACCEPTED
         return None
-    slot = RISE if hypotheses["weight"][RISE] > hypotheses["weight"][FALL] else FALL
-    odds, sampled = hypotheses["weight"][slot] / EVEN_ODDS, int(hypotheses["sampled"][slot])
+    slot, odds, sampled = _likelier_shift(ensemble)
     if sampled and odds > 1:
         totals["next_review"] = totals["learned"] + min(1 + sampled // 8, LEAST_SAMPLE)
         if found := _judge_level(ensemble, slot, odds):
             return found
-    if totals["is_back"]:
-        return _note_return(totals)
+    return _note_return(totals) if totals["is_back"] else None
 
-    successor, began_at = int(totals["successor"]), int(totals["suspected_at"])
-    if not successor or (sampled and odds > SHIFT_REFUTED):
-        return None
-    rows = inspection.shown_since(ensemble, min(began_at, totals["favoured_at"]))
-    if reverses_an_order(ensemble, successor, rows):
-        succeed(ensemble, successor, began_at)
-        return inspection.latest_change(ensemble, rows)
-    if is_overdue(totals):
-        adopt(ensemble, successor, SWING_PRIOR)
-    return None
+
+def may_be_level_shift(ensemble: Ensemble) -> bool:
+    _, odds, sampled = _likelier_shift(ensemble)
+    return sampled > 0 and odds > SHIFT_REFUTED
 
 
 def is_worth_announcing(shift: LevelShift, earlier: Sequence[LevelShift], totals: Record) -> bool:
@@ -103,6 +86,13 @@ def is_worth_announcing(shift: LevelShift, earlier: Sequence[LevelShift], totals
         return True
     hits = ((np.array([shift.before, shift.after]) - totals["base"]) / totals["hit_size"]).clip(1e-6, 1 - 1e-6)
     return bool(np.ptp(np.log(hits / (1 - hits))) > log(ANNOUNCED_MULTIPLE))
+
+
+def _likelier_shift(ensemble: Ensemble) -> tuple[int, float, int]:
+    """Of a rise and a fall: its slot, its odds and the size of its sample."""
+    weights = ensemble.hypotheses["weight"]
+    slot = RISE if weights[RISE] > weights[FALL] else FALL
+    return slot, float(weights[slot] / EVEN_ODDS), int(ensemble.hypotheses["sampled"][slot])
 
 
 def _judge_level(ensemble: Ensemble, slot: int, odds: float) -> LevelShift | None:

@@ -1,0 +1,1 @@
+"""From an ensemble to the bounds by which arms are ranked."""
