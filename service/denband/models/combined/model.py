@@ -87,7 +87,7 @@ class CombinedModel:
             return self._learn_one_by_one(observations)
         predictions = self.dense.policy.learn(rows, np.array([each.reward for each in observations], np.float64))
         self.learned += len(rows)
-        self._announce(self.dense.new_announcements(), self.dense.policy.learned)
+        self._announce(self.dense.new_announcements(observations), self.dense.policy.learned)
         return predictions
 
     def view(self) -> CombinedScorer | FadingScorer:
@@ -232,7 +232,8 @@ class CombinedModel:
             offset = self.sparse.view().remainders(crossed.terms, crossed.numbers, crossed.ids, listed, rows)[0].item()
             offset *= self.sparse.knows_unit
         predicted = dense.learn(rows, offset, observation.slot, float(observation.reward))
-        self._announce(list(filter(self._is_for_policy_to_announce, dense.new_announcements())), dense.policy.learned)
+        found = dense.new_announcements([observation])
+        self._announce(list(filter(self._is_for_policy_to_announce, found)), dense.policy.learned)
         return predicted
 
     def _announce(self, announcements: list[Announcement], learned: int) -> None:

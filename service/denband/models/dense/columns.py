@@ -42,5 +42,5 @@ class Columns(Struct, frozen=True, gc=False):
         """`names` are those of the columns that are not the list's."""
         in_list = column - self.list_start
         if 0 <= in_list < self.list_length:
-            return Name(feature := f"features[{in_list}]", subject=feature)
+            return Name(feature := f"features[{in_list}]", subject=f"arms high in {feature}")
         return names[self.place(column)]

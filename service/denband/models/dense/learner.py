@@ -1,13 +1,16 @@
 """A policy, with the names of its columns and the bias of its slots."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from denband.features.vectors import STORED, WIDEST_PLAIN
+from denband.models.dense.arms import RecentArms
 from denband.models.dense.columns import Columns
 from denband.models.explanations import Announcement, Change, Contribution, Name, weightiest
+from denband.models.model import Observation
 from denband.models.positions import Bias, Positions
 from denband.policies.levels import WatchesLevel
 from denband.policies.policy import ChangePoint, Floats, Policy, State
@@ -26,6 +29,7 @@ class DenseLearner:
         # The names of the columns that are not a plain list's, in order.
         self._names: list[Name] = []
         self._positions: Positions | None = None
+        self._arms = RecentArms()
         self._level = policy if isinstance(policy, WatchesLevel) else None
         # How many changes the policy had announced, and how many rewards it had learned, when it was last asked.
         self._announced, self._asked_at = policy.changes, policy.learned
@@ -80,12 +84,18 @@ class DenseLearner:
             offset = self._positions.place(self.policy, rows[0], self._blank(), offset, slot)
         return self.policy.learn(rows, np.array((reward,)), np.array((offset,))).item()
 
-    def new_announcements(self) -> list[Announcement]:
-        """Those that the policy has made since the last call."""
+    def new_announcements(self, observations: Sequence[Observation]) -> list[Announcement]:
+        """Those that the policy has made since the last call, while it learned these observations."""
         policy = self.policy
         found: list[Announcement] = []
+        start, done = policy.learned - len(observations), 0
         if new := policy.changes - self._announced:
-            found += map(self._named, policy.change_points[-new:])
+            # A change is named by what was shown up to it, so that batching makes no difference.
+            for point in policy.change_points[-new:]:
+                self._arms.add(observations[done : point.detected_at - start], start + done)
+                done = point.detected_at - start
+                found.append(self._named(point))
+        self._arms.add(observations[done:], start + done)
         if self._level and (shifts := self._level.level_shifts) and shifts[-1].detected_at > self._asked_at:
             found += (shift for shift in shifts if shift.detected_at > self._asked_at)
         self._announced, self._asked_at = policy.changes, policy.learned
@@ -108,6 +118,7 @@ class DenseLearner:
             "columns": list(msgspec.structs.astuple(self.columns)),
             "names": msgspec.to_builtins(self._names),
             "positions": self._positions and msgspec.to_builtins(self._positions),
+            "arms": msgspec.msgpack.encode(self._arms),
         }
 
     @classmethod
@@ -117,10 +128,14 @@ class DenseLearner:
         names = [[name] if isinstance(name, str) else name for name in state["names"]]
         learner.columns, learner._names = Columns(*state["columns"]), msgspec.convert(names, list[Name])
         learner._positions = msgspec.convert(state["positions"], Positions | None)
+        # Format version 1 kept no arms.
+        if "arms" in state:
+            learner._arms = msgspec.msgpack.decode(state["arms"], type=RecentArms)
         return learner
 
     def _named(self, point: ChangePoint) -> Change:
-        moved = [self._name_of(column).shifted(float(shift)) for column, shift in point.moved]
+        columns = [self._name_of(column).shifted(float(shift)) for column, shift in point.moved]
+        moved = self._arms.named(point.moved_rows) or columns
         return Change(point.detected_at, point.began_at, point.expert, point.reused, moved)
 
     def _name_of(self, column: int) -> Name:
