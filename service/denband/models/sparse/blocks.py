@@ -30,11 +30,10 @@ def breadth_of(beliefs: Beliefs, ensemble: Ensemble) -> float:
     crosses = beliefs.crosses.used
     own_effects = np.flatnonzero(ensemble.weights["owner"][: len(crosses)] == np.arange(len(crosses)))
     heats = np.bincount(crosses["field"][own_effects], crosses["heat"][own_effects], LEVEL + 1)
-    beliefs.totals["breadth"] = np.minimum(heats / heats[LEVEL], 1).sum() - 1 if heats[LEVEL] else 0.0
-    return float(beliefs.totals["breadth"][0])
+    return float(np.minimum(heats / heats[LEVEL], 1).sum() - 1) if heats[LEVEL] else 0.0
 
 
-def regrouped(beliefs: Beliefs, ensemble: Ensemble, breadth: float, *, slates: bool) -> Ensemble:
+def regrouped(beliefs: Beliefs, ensemble: Ensemble, *, slates: bool) -> Ensemble:
     """The ensemble with the most useful weights in blocks."""
     weights = ensemble.weights[: len(beliefs.crosses.used)]
     claims = usefulness(beliefs) * np.where(weights["block"] == NONE, 1, TENURE)
@@ -56,7 +55,7 @@ def regrouped(beliefs: Beliefs, ensemble: Ensemble, breadth: float, *, slates: b
         claims[hosts] = np.inf
 
     # The more factors an arm has, the more its crosses are confounded between blocks, and the less a block helps.
-    least_claim = tuning.BLOCKED * max(tuning.BLOCKED_FOR_A_FACTOR * breadth, 1)
+    least_claim = tuning.BLOCKED * max(tuning.BLOCKED_FOR_A_FACTOR * beliefs.totals["breadth"].item(), 1)
     eligible = np.flatnonzero((blocks != NONE) & (is_own_effect | (claims[entries] > least_claim)))
     order = eligible[np.lexsort((-claims[entries[eligible]], blocks[eligible]))]
     entries, blocks = entries[order], blocks[order]

@@ -261,7 +261,8 @@ class SparseLearner:
     def _sweep(self, shown: Shown) -> None:
         """Let tastes drift, learn the priors, and share out the room anew."""
         calendar, now = self._calendar, float(self.beliefs.totals["time"][0])
-        steps, breadth = calendar.steps_due, breadth_of(self.beliefs, self.ensemble)
+        steps = calendar.steps_due
+        self.beliefs.totals["breadth"] = breadth = breadth_of(self.beliefs, self.ensemble)
         calendar.plan_sweep(self.learned, breadth)
         elapsed, calendar.swept = now - calendar.swept, now
         self.beliefs.crosses.used["heat"] *= exp(-elapsed / tuning.HEAT_MEMORY)
@@ -271,7 +272,7 @@ class SparseLearner:
         self.beliefs.totals["level_drift"] = self.level_watch.drift(self.beliefs.totals["link"][0])
         self._evict()
         serve_all(self.beliefs, self.ensemble)
-        self.ensemble = regrouped(self.beliefs, self.ensemble, breadth, slates=calendar.slot_steps > 0)
+        self.ensemble = regrouped(self.beliefs, self.ensemble, slates=calendar.slot_steps > 0)
         self._revise_joins(shown)
         self.succession.remind(self.beliefs, self.ensemble)
         watching.set_bar(self.beliefs, self.ensemble)
