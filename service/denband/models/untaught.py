@@ -1,4 +1,4 @@
-"""Scorers that run all the compiled code of taught ones, and are made without any code that learns."""
+"""Runs the compiled code that taught models need, without any code that learns."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from denband.models.combined.scorer import CombinedScorer
 from denband.models.dense.columns import Columns
 from denband.models.model import Scorer
 from denband.models.sparse.learner import SparseLearner
+from denband.models.sparse.link import set_units_of
 from denband.models.sparse.scorer import SparseScorer
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES, policy_named
 
@@ -18,3 +19,8 @@ def untaught_scorers(list_length: int) -> Iterator[Scorer]:
         columns = Columns(list_length, 0, list_length) if policy.contextual else Columns(1)
         ranker = policy(columns.width).ranker()
         yield CombinedScorer(name, ranker, policy.contextual, name != DEFAULT_POLICY, columns, None, sparse)
+
+
+def run_upgrading_code() -> None:
+    """What only the upgrade of a stored model calls."""
+    set_units_of(SparseLearner.blank().beliefs.totals)

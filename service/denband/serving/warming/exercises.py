@@ -11,9 +11,7 @@ from denband.features.offer import Candidate, Offer
 from denband.models.model import Observation
 from denband.models.registry import new_model, scorer_from_state
 from denband.models.sharing.blend import Blend
-from denband.models.sparse.learner import SparseLearner
-from denband.models.sparse.link import set_units_of
-from denband.models.untaught import untaught_scorers
+from denband.models.untaught import run_upgrading_code, untaught_scorers
 from denband.policies.registry import DEFAULT_POLICY, POLICY_NAMES, policy_named
 from denband.selection.ranking import Ranking
 from denband.selection.selecting import select
@@ -62,7 +60,7 @@ def _learn(request: _Request) -> None:
 
 def _learn_names() -> None:
     _learn(_NAMED)
-    set_units_of(SparseLearner.blank().beliefs.totals)
+    run_upgrading_code()
 
 
 def _learn_lists() -> None:
