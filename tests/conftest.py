@@ -1,4 +1,5 @@
 import gc
+from unittest import mock
 from uuid import uuid4
 
 import pytest
@@ -19,6 +20,20 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def restoring_without_waiting():
+    """The workers in a test's own process follow a restore when the test tells them to."""
+    with mock.patch("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0):
+        yield
+
+
+@pytest.fixture
+def fresh_pools(monkeypatch):
+    """Every page looks at the pool and waits for the answer."""
+    for name, value in {"FRESH": -1, "STALE": -1, "RETRY": -1, "PATIENCE": 5}.items():
+        monkeypatch.setattr(f"denband.serving.sharing.following.{name}_SECONDS", value)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from denband.policies.registry import POLICY_NAMES
 from denband.serving.admin.totals import GROUPS_AT_ONCE
 from loadtest.servers.processes import eventually
 from tests.monitoring.tools import scrape
+from tests.support.history import seasons, teach
 from tests.support.shop import Shop
 
 BRANDS = {"boots": "alpine", "coat": "alpine", "cap": "metro", "scarf": "metro"}
@@ -24,11 +25,6 @@ BRANDS = {"boots": "alpine", "coat": "alpine", "cap": "metro", "scarf": "metro"}
 def client(replica):
     with Client(replica.url, timeout=30) as opened:
         yield opened
-
-
-def teach(client, placement, decisions):
-    client.add_history(placement, decisions)
-    eventually(lambda: not any(group["waiting"] for group in client.groups(placement)["groups"]))
 
 
 def visits(count, group="default"):
@@ -44,13 +40,6 @@ def visits(count, group="default"):
             "context": {"device": device, "browser": browser, "user": f"user-{rng.random()}"},
             "rewards": [float(rng.random() < 0.1 + 0.4 * likes + 0.15 * (arm == "cap"))],
         }
-
-
-def seasons(group, winners, start=None):
-    rng = Random(0)
-    for turn, wanted in enumerate(winner for winner in winners for _ in range(300)):
-        arm, time = rng.choice("ab"), start and (start + timedelta(minutes=turn)).isoformat()
-        yield {"group": group, "candidates": [arm], "rewards": [(arm == wanted) + rng.gauss(0, 0.1)], "time": time}
 
 
 def test_it_says_who_wins_for_whom_and_why(client, replica, placement):
@@ -140,9 +129,9 @@ def test_nothing_is_said_of_what_is_not_there(client, placement):
 async def test_groups_are_found_by_part_of_a_name_and_changes_by_when_they_began(client, replica, placement):
     start, count = datetime.now(UTC) - timedelta(days=30), GROUPS_AT_ONCE + 20
     teach(client, placement, [{"group": f"shop-{n}", "candidates": ["a"], "rewards": [1]} for n in range(count)])
-    teach(client, placement, list(seasons("Große Straße", "aba", start)))
+    teach(client, placement, seasons("Große Straße", "aba", start=start))
     between = datetime.now(UTC)
-    teach(client, placement, list(seasons("small", "ab")))
+    teach(client, placement, seasons("small", "ab"))
 
     def names(**query):
         return [group["group"] for group in client.groups(placement, **query)["groups"]]

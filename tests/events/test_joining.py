@@ -222,8 +222,7 @@ async def test_an_outage_drops_the_silence_of_a_click_but_not_the_window_of_an_o
 
 
 @also_on_cluster
-async def test_a_restored_backup_knows_which_events_have_come(worker, store, monkeypatch):
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
+async def test_a_restored_backup_knows_which_events_have_come(worker, store):
     logged, arrived, during, missing = [await worker.recommend() for _ in range(4)]
     await worker.settle()
     await worker.send(logged, "order", 1)

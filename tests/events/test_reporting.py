@@ -11,18 +11,11 @@ from denband.evaluation import warm_start
 from denband.evaluation.replay import replay
 from denband.logs.log import Log
 from denband.policies.registry import DEFAULT_POLICY
-from denband.serving.admin import exporting
 from denband.serving.requests import History
 from tests.support.events import EVENTS
 from tests.support.inprocess import KEYS, PLACEMENT
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-
-
-async def exported(worker, since=0.0):
-    summaries = await worker.inspector.summaries(PLACEMENT)
-    parts = [part async for part in exporting.lines(worker.store, worker.placements.salt, summaries, since)]
-    return [json.loads(line) for line in b"".join(parts).splitlines()]
 
 
 def flattened(value, path=""):
@@ -70,11 +63,11 @@ async def test_an_export_has_each_decision_once_with_all_its_events(worker):
         await worker.send(slate, "order", reward, arm)
         await worker.learn()
 
-    first, second = await exported(worker)
+    first, second = await worker.exported()
     assert (first["reward"], first["events"]) == (1, {"click": 1, "order": 0})
     assert (second["rewards"], second["events"]) == ([15, 5], {"click": [0, 0], "order": [30, 10]})
     assert "partial" not in second
-    (revision,) = await exported(worker, since=settled_by)
+    (revision,) = await worker.exported(since=settled_by)
     assert revision == second | {"revised": True, "partial": True}
     arms = (await worker.ensembles.current(KEYS)).arms
     assert (arms.shown, arms.reward_sum, arms.square_sum) == (3, 21, 251)
@@ -84,14 +77,14 @@ async def test_replay_reads_exports_back_and_joins_revisions_to_their_rows(worke
     await worker.configure(keep_candidates=True, epsilon=1)
     pages = [await worker.recommend(["a", "b"]) for _ in range(40)]
     await worker.settle()
-    before = await exported(worker)
+    before = await worker.exported()
     settled_by = (await worker.ensembles.current(KEYS)).summary.updated + 1e-6
     for page in pages[:10]:
         await worker.send(page, "order", 8)
     await worker.learn()
 
     reports = []
-    for rows in (await exported(worker), before + await exported(worker, since=settled_by)):
+    for rows in (await worker.exported(), before + await worker.exported(since=settled_by)):
         (path := tmp_path / "export.jsonl").write_text("\n".join(map(json.dumps, rows)))
         replayed = replay(Log(path), {"auto": (DEFAULT_POLICY, {})})
         assert replayed.decisions == 40

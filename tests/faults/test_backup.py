@@ -24,11 +24,6 @@ from loadtest.chaos.audit import equals_undisturbed
 from tests.support.inprocess import KEYS, PLACEMENT, Worker, once_before
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_workers(monkeypatch):
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
-
-
 @pytest.fixture
 async def target(request, store, tmp_path):
     """An empty store of the other kind."""

@@ -16,14 +16,16 @@ from denband.client import Client
 from denband.evaluation.html_report import html_report
 from denband.evaluation.replay import replay
 from denband.logs.log import Log
-from loadtest.servers.processes import Replica, eventually
+from loadtest.servers.processes import Replica
 from tests.monitoring.proxy import proxied
 from tests.monitoring.tools import KEYS, Scrape
+from tests.support.history import seasons, teach
 from tests.support.programs import chromium, program
 
 MARKUP = '<img src=x onerror="document.title=1">/#?&'
 LONG_NAME = "東京" * 128
 ADMIN_KEY = KEYS["DENBAND_ADMIN_KEY"]
+THREE_WEEKS_AGO = datetime.now(UTC) - timedelta(days=21, hours=12)
 PHONE = {"width": 360, "height": 740}
 
 expect.set_options(timeout=60_000)
@@ -89,19 +91,6 @@ def enter_key(page, key):
     page.keyboard.press("Enter")
 
 
-def teach(client, placement, decisions):
-    client.add_history(placement, decisions)
-    eventually(lambda: not any(group["waiting"] for group in client.groups(placement)["groups"]))
-
-
-def seasons(group, winners, arms=("boots", "cap")):
-    """From three weeks ago on, a decision a minute. The winner is shown most."""
-    rng, start = Random(0), datetime.now(UTC) - timedelta(days=21, hours=12)
-    for turn, wanted in enumerate(winner for winner in winners for _ in range(300)):
-        arm, time = rng.choice([wanted, *arms]), (start + timedelta(minutes=turn)).isoformat()
-        yield {"group": group, "candidates": [arm], "rewards": [(arm == wanted) + rng.gauss(0, 0.1)], "time": time}
-
-
 def fits_a_phone(page):
     page.set_viewport_size(PHONE)
     return page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
@@ -142,7 +131,8 @@ def test_a_losing_rollout_is_worse_in_the_page_the_json_the_command_and_the_metr
 
 def test_a_group_shows_its_winner_and_when_its_changes_began_with_names_as_text(page, visit, client, placement):
     placement = f"<b>{placement}"
-    teach(client, placement, list(seasons(LONG_NAME, [MARKUP, "plain", MARKUP], (MARKUP, "plain"))))
+    arms = [MARKUP, "plain"]
+    teach(client, placement, seasons(LONG_NAME, [*arms, MARKUP], arms, THREE_WEEKS_AGO, favoured=True))
     response = visit(placement=placement, group=LONG_NAME)
 
     expect(page.locator("#group h2")).to_have_text(LONG_NAME)
@@ -164,7 +154,8 @@ def test_a_group_shows_its_winner_and_when_its_changes_began_with_names_as_text(
 def test_a_changed_group_is_found_among_a_thousand_by_part_of_its_name(page, visit, client, placement):
     client.configure(placement, sharing=False)
     others = [{"group": f"shop-{number}", "candidates": ["cap"], "rewards": [0]} for number in range(999)]
-    teach(client, placement, [*others, *seasons("Zürich-Oerlikon", ["boots", "cap"])])
+    arms = ["boots", "cap"]
+    teach(client, placement, [*others, *seasons("Zürich-Oerlikon", arms, arms, THREE_WEEKS_AGO, favoured=True)])
     visit(view="groups", placement=placement, order="name")
     expect(page.locator("#groups h2")).to_have_text("1,000 groups")
     expect(page.locator("#groups")).not_to_contain_text("Oerlikon")

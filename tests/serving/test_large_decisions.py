@@ -8,7 +8,6 @@ from msgspec import json
 
 from denband import limits
 from denband.errors import InvalidInputError, UnavailableError
-from denband.serving.admin import exporting
 from denband.serving.backup.backing_up import back_up
 from denband.serving.backup.restoring import restore
 from denband.serving.requests import History
@@ -24,11 +23,6 @@ LARGE = {"text": "x" * 3_000_000}
 MEDIUM = {"text": "x" * 100_000}
 # A checkpoint is the largest thing that goes whole.
 MOST_BYTES = 2_500_000
-
-
-async def exported(worker):
-    lines = exporting.lines(worker.store, b"", await worker.inspector.summaries(), 0)
-    return json.Decoder().decode_lines(b"".join([part async for part in lines]))
 
 
 async def stored_piece_bytes(store):
@@ -48,7 +42,7 @@ def history(decisions):
 async def test_a_large_decision_is_recorded_learned_and_exported_whole(store, fields):
     worker = Worker(watched := Watched(store))
     assert (await worker.teach([1], context=LARGE, **fields)).learned == 1
-    assert [row["context"] for row in await exported(worker)] == [LARGE]
+    assert [row["context"] for row in await worker.exported()] == [LARGE]
     assert (await worker.manager.repair(PLACEMENT, "default")).discarded == {}
     assert max(watched.sizes) < MOST_BYTES
 
@@ -72,7 +66,7 @@ async def test_a_backlog_is_settled_in_transactions_of_bounded_size(store):
     # The next read is sized for many small decisions.
     await worker.answer([0, 1] * 150, context={"text": "x" * 30_000})
     assert (await worker.learn()).learned == 900
-    assert len(await exported(worker)) == 900
+    assert len(await worker.exported()) == 900
     assert max(watched.sizes) < MOST_BYTES
 
 
@@ -91,7 +85,7 @@ async def test_pieces_go_with_their_part_of_the_log(store):
     for turn in range(5):
         await worker.teach([turn % 2], context=LARGE)
     assert 3_000_000 < await stored_piece_bytes(store) < 7_000_000
-    assert len(await exported(worker)) == await stored_piece_bytes(store) // 3_000_000
+    assert len(await worker.exported()) == await stored_piece_bytes(store) // 3_000_000
 
 
 async def test_a_repeat_and_a_dropped_decision_leave_no_pieces(store):
@@ -135,8 +129,7 @@ async def test_a_stub_whose_pieces_have_gone_is_dropped_and_does_not_stop_its_gr
     assert (group.learned, group.dropped, group.damage) == (1, 1, None)
 
 
-async def test_a_backup_has_the_pieces_of_logged_and_waiting_decisions(store, monkeypatch):
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
+async def test_a_backup_has_the_pieces_of_logged_and_waiting_decisions(store):
     worker = Worker(store)
     await worker.teach([1, 0], context=MEDIUM)
     await worker.answer([1], context=MEDIUM)
@@ -144,7 +137,7 @@ async def test_a_backup_has_the_pieces_of_logged_and_waiting_decisions(store, mo
     await restore(store, file, replace=True)
     restored = Worker(store)
     assert (await restored.learn()).learned == 3
-    assert [row["context"] for row in await exported(restored)] == [MEDIUM] * 3
+    assert [row["context"] for row in await restored.exported()] == [MEDIUM] * 3
 
 
 async def test_history_is_bounded_with_its_registered_items(store, monkeypatch):
@@ -197,8 +190,7 @@ async def test_a_sweep_that_was_cut_short_is_finished_by_the_next_worker(store):
     assert not await stored_piece_bytes(store)
 
 
-async def test_a_backup_leaves_out_the_pieces_of_a_page_that_came_too_late_for_it(store, monkeypatch):
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
+async def test_a_backup_leaves_out_the_pieces_of_a_page_that_came_too_late_for_it(store):
     worker = Worker(store)
     await worker.teach([1], context=MEDIUM)
     racing = once_before(store, op.SOME_MEMBERS, KEYS.pieces, lambda: worker.recommend(context=LARGE))

@@ -30,12 +30,7 @@ POOL = pool_keys(ID)
 ARMS = ["boots", "cap", "scarf"]
 
 
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    """Every page looks at the pool and waits for the answer."""
-    for name, value in {"FRESH": -1, "STALE": -1, "RETRY": -1, "PATIENCE": 5}.items():
-        monkeypatch.setattr(following, f"{name}_SECONDS", value)
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
+pytestmark = pytest.mark.usefixtures("fresh_pools")
 
 
 class Sharer(Worker):

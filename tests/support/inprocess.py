@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec import json
 
+from denband.serving.admin import exporting
 from denband.serving.requests import Recommend
 from denband.serving.service import Service
 from denband.serving.state.keys import keys_named
@@ -35,6 +36,10 @@ class Worker(Service):
     async def teach(self, rewards, group="default", **fields):
         await self.answer(rewards, group=group, **fields)
         return await self.learn(group)
+
+    async def exported(self, since=0.0):
+        lines = exporting.lines(self.store, self.placements.salt, await self.inspector.summaries(), since)
+        return json.Decoder().decode_lines(b"".join([part async for part in lines]))
 
 
 class Intercepted:

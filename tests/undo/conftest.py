@@ -1,17 +1,13 @@
 import pytest
 
-from denband.serving.sharing import following
 from tests.support.stores import opened_file
 from tests.undo.twins import Undoer
 
 
 @pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    """Every page looks at the pool and waits for the answer, and a dead worker's job is free at once."""
-    for name, value in {"FRESH": -1, "STALE": -1, "RETRY": -1, "PATIENCE": 5}.items():
-        monkeypatch.setattr(following, f"{name}_SECONDS", value)
+def no_waiting(fresh_pools, monkeypatch):
+    """A dead worker's job is free at once."""
     monkeypatch.setattr("denband.serving.state.retractions.LEASE_SECONDS", 0.001)
-    monkeypatch.setattr("denband.serving.backup.restoring.PROPAGATION_SECONDS", 0)
     monkeypatch.setattr("denband.serving.service.PROPAGATION_SECONDS", 0)
     monkeypatch.setattr("denband.serving.pacing.REST_SECONDS", 0)
 
