@@ -5,7 +5,7 @@ has been announced. A shift so large that something must be broken begins an *ou
 tastes: no change is announced, and at its end tastes are again as they were.
 """
 
-from math import nan, sqrt
+from math import copysign, nan, sqrt
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ NEAR_USUAL = 0.7
 LONGEST_MOVE, LONGEST_OUTAGE = 500.0, 1_500.0
 # Until this time there is no usual level, since the range of rewards and the doubt about tastes still move it.
 YOUNG = 50.0
+# Where clicks are all or none, the level is put so far out that they teach nothing.
+STUCK_LEVEL = 10.0
 # The time in which the expert regains what was lost when an outage widened the range.
 RELEARNING = 40.0
 
@@ -112,8 +114,10 @@ class LevelWatch(Struct):
             memories = self.before_outage
             unlearn_since(memories, beliefs, ensemble)
             succession.settled += RELEARNING
-        usual = float(totals["usual_level"]) if self.is_off else found.level_before
+        usual = found.level_before if self.moved is None else float(totals["usual_level"])
         level = usual if found.shift.restored else found.level_after
+        if totals["link"]["two_valued"] and found.shift.after == totals["link"]["last"]:
+            level = copysign(STUCK_LEVEL, level)
         restore_expert(memories, level, beliefs, ensemble)
         if not found.shift.restored:
             self.moved, self.has_fallen, totals["usual_level"] = float(totals["time"]), level < usual, usual
