@@ -96,14 +96,16 @@ def test_ten_fake_clicks_on_the_worst_arm_do_no_lasting_harm():
 
 @pytest.mark.parametrize("broken", [0, 1])
 def test_a_broken_tracker_leaves_tastes_as_they_were(broken):
-    honest = clicks(0.12, 0.05, 0.04, 0.03)
+    honest, shares = clicks(0.12, 0.05, 0.04, 0.03), []
     for seed in range(4):
         game = Game(seed, 4)
         game.play(4_000, honest, batch=20)
         game.play(2_000, lambda rng, arm: broken, batch=20)
         game.play(200, honest)
-        assert game.play(300, honest) > 0.8
+        shares.append(game.play(300, honest))
         assert not game.model.announcements.change_points
+    # Any 300 pages may fall in a lucky trial of another arm.
+    assert sorted(shares)[1] > 0.9
 
 
 def test_an_arm_that_began_with_many_misses_is_tried_again():
