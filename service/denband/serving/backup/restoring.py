@@ -135,8 +135,8 @@ async def _restore_groups(store: Store, end: archive.End, records: Iterator[arch
     for record in records:
         if isinstance(record, archive.GroupStart) and record.group not in void:
             restored.add(record.group)
-            first = _first_records(records)
-            if isinstance(first[-1], archive.GroupEnd):
+            first, size = _first_records(records)
+            if size <= SMALL_GROUP_BYTES:
                 small[record.group] = first
             else:
                 await _restore_group(store, group_keys(record.group), end.registry, chain(first, records))
@@ -146,15 +146,18 @@ async def _restore_groups(store: Store, end: archive.End, records: Iterator[arch
     return restored
 
 
-def _first_records(records: Iterator[archive.AnyRecord]) -> list[archive.AnyRecord]:
-    """Up to the end of a group, if it is small."""
+def _first_records(records: Iterator[archive.AnyRecord]) -> tuple[list[archive.AnyRecord], int]:
+    """A group's records up to its end, or until it proves not to be small, and their size."""
     first, size = [], 0
     for record in records:
         first.append(record)
-        size += sum(map(len, record.members)) if isinstance(record, archive.GroupMembers) else 0
+        if isinstance(record, archive.GroupMembers):
+            size += sum(map(len, record.members))
+        elif isinstance(record, archive.GroupEnd):
+            size += sum(map(len, [*record.values.values(), *record.scorer]))
         if size > SMALL_GROUP_BYTES or isinstance(record, archive.GroupEnd):
             break
-    return first
+    return first, size
 
 
 async def _restore_group(
