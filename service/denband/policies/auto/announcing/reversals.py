@@ -50,12 +50,14 @@ def overtakings(ensemble: Ensemble, successor: int, rows: Floats) -> Overtakings
     clear = CLEAR_LEAD if totals["rejected_at"] else CLEAR_IN_DOUBT
     overtook: Overtakings = (now > np.maximum(clear * doubt, least)) & (before < -CLEAR_BEFORE * old_doubt)
     has_moved = now - before > CLEAR_MOVE * np.hypot(doubt, old_doubt)
+    has_led = before.min(1) >= 0
     if has_drifted:
-        overtook &= has_moved
+        # A trend runs on for rows that are seldom shown, so only a change of leader is believed.
+        overtook &= has_moved & has_led & (now.min(1) >= 0)[:, None]
     if totals["has_few_rows"]:
         has_waited = totals["learned"] - totals["suspected_at"] > AUDITS_FOR_NEW_LEADER * _audit_gap(totals)
-        if has_waited and not has_drifted:
-            trailed_leader = (before.min(1) >= 0) & (before < -np.maximum(CLEAR_BEFORE_FALL * old_doubt, least))
+        if has_waited and totals["counted"] and not has_drifted:
+            trailed_leader = has_led & (before < -np.maximum(CLEAR_BEFORE_FALL * old_doubt, least))
             overtook |= trailed_leader & has_moved & (now > KEPT_LEAD * before)
         # The order of the poor ones costs nothing.
         overtook &= (now.mean(1) >= 0)[:, None] | (before.mean(1) >= 0)
