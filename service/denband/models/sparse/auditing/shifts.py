@@ -41,6 +41,8 @@ LEAST_LEFT = 0.5
 MOST_BLAME = 0.4
 # How many periods a step must have stood: any step, a fall, and one that may yet turn out to be a return.
 LEAST_AFTER, LEAST_AFTER_FALL, LEAST_AFTER_WHILE_OFF = 2, 4, 6
+# In so many of the first periods, learning alone raises the rewards of the same arms.
+LEARNING = 10
 # Clicks can stay away for a period by chance, but not for this many.
 STUCK_FOR = 4
 # The level on one side of a step is that of this many periods.
@@ -154,7 +156,8 @@ def _is_beyond_tastes(step: Step, periods: Records, link: Record, hazard: float,
     least = LEAST_RISE if size > 0 else LEAST_FALL
     # The arms in use took the credit before any other could show that it had risen too.
     earliest, latest = periods["ended_at"][[step.period - 2, step.period]]
-    if size > least and now.unheeded_since is not None and earliest <= now.unheeded_since <= latest:
+    is_unheeded = now.unheeded_since is not None and earliest <= now.unheeded_since <= latest
+    if size > least and is_unheeded and step.period > LEARNING:
         return True
     if now.corrected_at > periods["ended_at"][step.period - LEAST_BEFORE]:
         least = LEAST_IN_A_CHANGE
