@@ -192,13 +192,14 @@ def _under_fields_prior(beliefs: Beliefs, ensemble: Ensemble, cross: int) -> tup
     """A weight's mean and variance.
 
     A block's prior lags behind the field's. The gap would pass for evidence, and would hold the field's where it is.
+    Own effects are left so, since their prior would otherwise now and then collapse early and shut the best arm out.
     """
     weight, variance = ensemble.weights[cross], variance_of(beliefs, ensemble, cross)
-    if weight.block == NONE:
+    field = beliefs.fields.records[beliefs.crosses.records[cross].field]
+    if weight.block == NONE or field.kind == OWN_EFFECT:
         return np.float64(weight.mean), variance
     lagging = ensemble.members[places_of(ensemble, weight.block)][weight.member].prior
-    prior = beliefs.fields.records[beliefs.crosses.records[cross].field].prior
-    revised = 1 / (max(1 / variance - 1 / lagging, 0.0) + 1 / prior)
+    revised = 1 / (max(1 / variance - 1 / lagging, 0.0) + 1 / field.prior)
     return weight.mean * revised / variance, revised
 
 
