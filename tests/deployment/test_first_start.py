@@ -97,6 +97,16 @@ async def test_only_work_that_needs_missing_code_waits_for_it(store, monkeypatch
     assert (await learning).learned == 2
 
 
+def test_code_that_is_compiled_just_as_a_failure_is_looked_for_is_no_failure(monkeypatch):
+    (compiled := Future()).set_result(None)
+    monkeypatch.setattr(warming, "_pending", {SCORING: compiled})
+    warming.raise_if_failed()
+    (failed := Future()).set_exception(UnavailableError("no compiler"))
+    warming._pending["learning-lists"] = failed
+    with pytest.raises(UnavailableError, match="no compiler"):
+        warming.raise_if_failed()
+
+
 async def test_a_worker_whose_compiling_fails_says_so_and_loses_nothing(store, monkeypatch, tmp_path):
     await (healthy := Worker(store)).teach([1, 0])
     broken = Worker(store)

@@ -49,7 +49,8 @@ def is_compiling() -> bool:
 def raise_if_failed(*names: str) -> None:
     """Raises `UnavailableError` if the code of these exercises, or of any, could not be compiled."""
     for name, exercise in list(_pending.items()):
-        if exercise.done() and (name in names or not names):
+        # One may have succeeded since the list was made.
+        if (name in names or not names) and exercise.done() and exercise.exception():
             # A new one, since an exception's traceback grows whenever it is raised.
             raise UnavailableError(str(exercise.exception()))
 
