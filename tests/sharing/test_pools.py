@@ -169,6 +169,31 @@ async def test_a_group_that_the_pool_alone_ranks_for_stores_no_scorer_but_has_on
     assert await Sharer(store).prefers("cap", "fr")
 
 
+@pytest.mark.parametrize("cause", ["out of reach", "events"])
+async def test_a_group_stores_its_scorer_while_its_pool_cannot_stand_in_for_it(store, cause):
+    is_cut_off, keys = False, keys_named(PLACEMENT, "fr")
+
+    async def cut_off(operations):
+        if is_cut_off and operations[0][1] == POOL.header:
+            raise UnavailableError("the pool's shard is down")
+
+    worker = await sharing(Intercepted(store, cut_off))
+    if cause == "events":
+        await worker.manager.configure(PLACEMENT, {"events": {"click": {"weight": 1, "default": True}}})
+        for group in "us", "uk":
+            await worker.like(group, "cap", 1)
+        await worker.share()
+        await worker.share()
+    for _ in range(22):
+        await worker.like("fr", "cap", 1)
+        await worker.share()
+    await worker.answer([1.0], group="fr", candidates=["cap"])
+    is_cut_off = cause == "out of reach"
+    await worker.learner.visit(keys)
+    assert (await worker.ensembles.current(keys)).trust.weight == 1
+    assert (await Sharer(store).groups.refresh(keys, urgent=False)).scorer is not None
+
+
 async def test_a_thin_groups_model_survives_a_change_of_policy(store):
     worker, keys = await sharing(store), keys_named(PLACEMENT, "fr")
     await worker.like("fr", "scarf")

@@ -73,7 +73,7 @@ class Service:
         self.seeder = Seeder(store, placements, self.groups, self.pools, clock)
         self.replacer = Replacer(store, placements, self.groups, self.seeder, clock)
         self.ensembles = Ensembles(store)
-        self._publisher = Publisher(store, self.groups)
+        self._publisher = Publisher(store, self.groups, self.pools)
         self.learner = Learner(store, placements, self.heartbeat, self.ensembles, self._publisher, self.forwarder)
         self.switcher = Switcher(store, placements, self.ensembles, self.learner)
         self.decider = Decider(store, placements, self.groups, self.pools, self.catalogue, self.ensembles, self.served)

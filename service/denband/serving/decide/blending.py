@@ -12,6 +12,7 @@ from denband.serving.sharing.following import Pools
 from denband.serving.state.groups import HEADER
 from denband.serving.state.keys import GroupKeys
 from denband.serving.train.ensembles import Ensembles
+from denband.serving.train.publishing import SCORER_SHARE
 from denband.store.interface import Store
 
 # When a pool goes, its groups need scorers at once. Beyond these bounds a page is ranked as for a new group.
@@ -50,5 +51,6 @@ class Blender:
         async with self._ensembles.reading(keys) as ensemble:
             if copy.is_withheld:
                 version = copy.version
-                model = await pacing.run(ensemble.backlog_cost, ensemble.own_model)
-                self._groups.fill_in(keys, copy, version, model.scorer())
+                cost = ensemble.backlog_cost + ensemble.model.nbytes * pacing.RECORD_BYTE_COST * SCORER_SHARE
+                scorer = await pacing.run(cost, lambda: ensemble.own_model().scorer())
+                self._groups.fill_in(keys, copy, version, scorer)

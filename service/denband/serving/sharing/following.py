@@ -66,6 +66,9 @@ class Pools:
         copy = self.last_known(placement)
         return copy.scorer if copy and self._is_fit(placement, copy) else None
 
+    def can_rank(self, placement: bytes) -> bool:
+        return self.is_reachable(placement) and self.scorer(placement) is not None
+
     def is_reachable(self, placement: bytes) -> bool:
         known = self._known.get(placement)
         return known is None or not known.has_failed

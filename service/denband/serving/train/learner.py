@@ -108,8 +108,7 @@ class Learner:
         retention = Retention.of(
             settings, self._heartbeat.window(settings.longest_window) if takes_late_events else None
         )
-        has_pool = pool is not None and pool.damage is None
-        if not await self._publisher.publish(keys, cached, position.progress, retention, has_pool=has_pool):
+        if not await self._publisher.publish(keys, cached, position.progress, retention):
             self._ensembles.drop(keys)
             return position, False
         if position.has_pieces:

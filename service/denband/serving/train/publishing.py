@@ -10,6 +10,7 @@ from denband.models.model import Scorer
 from denband.serving import pacing
 from denband.serving.events.keeping import Retention
 from denband.serving.groups import Groups
+from denband.serving.sharing.following import Pools
 from denband.serving.state import Transaction, bases, groups, published, schedule, summaries
 from denband.serving.state import log as group_log
 from denband.serving.state.bases import Base, BaseState
@@ -38,14 +39,12 @@ log = logging.getLogger("denband")
 
 
 class Publisher:
-    def __init__(self, store: Store, groups: Groups) -> None:
-        self._store, self._groups = store, groups
+    def __init__(self, store: Store, groups: Groups, pools: Pools) -> None:
+        self._store, self._groups, self._pools = store, groups, pools
         # Of all the serving copies that this worker has written.
         self.published_bytes = 0
 
-    async def publish(
-        self, keys: GroupKeys, cached: Cached, progress: Progress, retention: Retention, *, has_pool: bool
-    ) -> bool:
+    async def publish(self, keys: GroupKeys, cached: Cached, progress: Progress, retention: Retention) -> bool:
         """True once the store has this, or something newer. False if the ensemble is no longer the group's."""
         ensemble = cached.ensemble
         version = version_of(cached.header, ensemble, progress.decisions)
@@ -60,7 +59,7 @@ class Publisher:
         cost = model_bytes * pacing.RECORD_BYTE_COST
         # A scorer that no page would use is withheld. If the pool goes, a worker makes it from the ensemble.
         scorer, member = None, version
-        if not (has_pool and pool_weight == 1):
+        if not self._pool_alone_ranks(keys, pool_weight, progress):
             scorer, member = await pacing.run(cost * SCORER_SHARE, _serving_copy, ensemble, version, learning=True)
         self.published_bytes += len(member)
         transaction = [
@@ -89,6 +88,11 @@ class Publisher:
         cached.published_version = version
         self._groups.install(keys, cached.stored_header, version, scorer, pool_weight, newest_at)
         return True
+
+    def _pool_alone_ranks(self, keys: GroupKeys, pool_weight: float, progress: Progress) -> bool:
+        """A pool learns only a sample, so it may know nothing of a rare event. The group's scorer then stands in."""
+        is_left_to_pool = pool_weight == 1 and not keys.is_pool and not progress.has_events
+        return is_left_to_pool and self._pools.can_rank(keys.placement)
 
     async def _checkpointing(self, keys: GroupKeys, cached: Cached, retention: Retention | None) -> Transaction:
         """It reads the checkpoint that it replaces. With `retention` it trims the log, and keeps bases along it."""
