@@ -19,6 +19,8 @@ from denband.features.terms import OBJECT, PLAIN_LIST, opening
 from denband.features.vectors import OUT_OF_RANGE, STORED, stored_vector
 
 _OVERHEAD_BYTES = 250
+# Passing items are held decoded, which takes up to thirty times their JSON.
+_MOST_PASSING_BYTES = 2**19
 _from_json = msgspec.json.Decoder().decode
 
 
@@ -85,8 +87,10 @@ class PassingItem(msgspec.Struct, frozen=True, gc=False):
         return stored
 
 
-def objects_of(texts: list[bytes]) -> list[Item | PassingItem]:
+def objects_of(texts: list[bytes]) -> Sequence[Item | PassingItem]:
     """Raises `InvalidInputError`, which names no field, unless all are valid objects in JSON."""
+    if sum(map(len, texts)) > _MOST_PASSING_BYTES:
+        return list(map(object_items.__getitem__, texts))
     return object_items.each(texts, _passing_items)
 
 

@@ -10,7 +10,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 Passing = TypeVar("Passing")
 
-# Of the keys that `each` lacks, one in this many is kept.
+# Of the keys that `each` lacks, one in this many is kept. It is prime, so that no size of page repeats the choice.
 KEPT_EVERY = 31
 
 
