@@ -174,8 +174,9 @@ async def _equals_one_pass(store: Store, keys: GroupKeys, undisturbed: Model) ->
     stored = await Service(store).ensembles.current(keys)
     ((member,),) = await store.read(published.get_scorer(keys))
     expected = version = member[: published.VERSION_BYTES]
-    # A thin group that its pool ranks for publishes only a version.
-    if not replayed.backlog:
+    # A group that its pool alone ranks for may publish only a version, and a thin one always does.
+    is_withheld = bool(replayed.backlog) or (member == version and replayed.trust.weight == 1 and not keys.is_pool)
+    if not is_withheld:
         expected = published.scorer_member(version, undisturbed.scorer().state(), replayed.trust.weight)
     same_model = codec.encode(stored.own_model().state()) == codec.encode(undisturbed.state())
     return same_model and stored.trust == replayed.trust and member == expected
