@@ -77,6 +77,12 @@ def find(table: Table, key: np.uint64) -> int:
     return table.slots[_slot(table, key)]  # type: ignore[no-any-return]
 
 
+@inlined
+def may_hold(table: Table, key: np.uint64) -> bool:
+    """A first look, which takes no branch."""
+    return table.slots[np.int64(key) & (len(table.slots) - 2)] >= 0  # type: ignore[no-any-return]
+
+
 @kernel
 def enter(table: Table, key: np.uint64) -> int:
     """The key's entry, which is blank if it is new, or -1 if there is no room."""
