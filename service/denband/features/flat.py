@@ -36,8 +36,8 @@ def flat_terms(objects: list[dict[str, Any]]) -> list[bytes] | None:
         elif types <= _LABELS and (str not in types or " " not in "".join(map(str, values))):
             columns.append(map(_records_by_category[path], values))
         elif types <= _LISTS and _are_tags(values):
-            record_of = _records_by_tag[path]
-            columns.append([b"".join(map(record_of, dict.fromkeys(each))) if each else b"" for each in values])
+            distinct = map(dict.fromkeys, [each or () for each in values] if _NONE in types else values)
+            columns.append(map(b"".join, map(map, repeat(_records_by_tag[path]), distinct)))
         else:
             return None
     terms = list(map(b"".join, zip(_OPENINGS, *columns, *code_columns, strict=False)))

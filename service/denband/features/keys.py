@@ -13,14 +13,23 @@ from denband.features.memo import Memo
 
 Keys = NDArray[np.uint64]
 
+_BLANK_HASH = blake2b(digest_size=8)
+
 
 def digest(text: str, within: bytes = b"") -> bytes:
     """`within` is another digest, whose namespace the text belongs to."""
     return blake2b(text.encode(), digest_size=8, salt=within).digest()
 
 
-_digests = partial(map, digest)
-_identities = Memo(digest, lambda arm, _: 100 + getsizeof(arm), 4 * 2**20)
+def _id_digest(arm: str) -> bytes:
+    """`digest` with no namespace. Copying a blank hash takes half as long as making one."""
+    hashed = _BLANK_HASH.copy()
+    hashed.update(arm.encode())
+    return hashed.digest()
+
+
+_digests = partial(map, _id_digest)
+_identities = Memo(_id_digest, lambda arm, _: 100 + getsizeof(arm), 4 * 2**20)
 
 
 def identities(ids: Sequence[str]) -> Keys:
@@ -29,7 +38,7 @@ def identities(ids: Sequence[str]) -> Keys:
 
 def identity(arm: str) -> Keys:
     """`identities` of one id."""
-    return np.frombuffer(_identities.get(arm) or digest(arm), "<u8")
+    return np.frombuffer(_identities.get(arm) or _id_digest(arm), "<u8")
 
 
 @compiled()

@@ -44,11 +44,11 @@ class Memo(dict[Key, Value]):
         found = list(map(self.get, keys))
         if all(found):
             return found  # type: ignore[return-value]
-        missing = list(compress(keys, map(not_, found)))
+        missing = list(compress(keys, map(not_, found))) if any(found) else keys
         values = iter(in_passing(missing))
         for key in compress(missing, self._are_kept):
             self.__missing__(key)
-        return [known or next(values) for known in found]
+        return list(values) if missing is keys else [known or next(values) for known in found]
 
     def remember(self, key: Key, value: Value) -> None:
         """Keep a value that is exactly what would be worked out, unless it is too large or already kept."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from denband.policies.policy import Floats
 _MOST_ENCODED_BYTES = 2 * BODY_BYTES
 # Unlike `bytes`, this takes only buffers, and it is twice as fast.
 _bytes_of = b"".__add__
+_terms_of, _numbers_of = attrgetter("terms"), attrgetter("numbers")
 _NULL = Raw(b"null")
 _NUMBER = {"type": "number", "minimum": -MAGNITUDE, "maximum": MAGNITUDE}
 _OBJECT = {"type": "object", "maxProperties": FEATURES}
@@ -35,6 +37,8 @@ _FEATURES_SCHEMA = {
 }
 
 Context = dict[str, Any] | list[dict[str, Any]]
+# All candidates' terms, the numbers of their lists, and the keys of their ids.
+_Arms = tuple[bytes, bytes, Keys]
 
 if TYPE_CHECKING:
     Features = Any
@@ -67,7 +71,7 @@ class Offer:
     Raises `InvalidInputError`, and lets through any `KeyError` of `items`.
     """
 
-    __slots__ = ("_context", "_items", "all_lists", "ids", "list_length", "matrix", "plain")
+    __slots__ = ("_arms", "_context", "_items", "all_lists", "ids", "list_length", "matrix", "plain")
 
     def __init__(
         self,
@@ -77,6 +81,7 @@ class Offer:
     ) -> None:
         self.ids, given = _ids_and_features(candidates)
         self._context = _context_item(context) if context else BARE
+        self._arms: _Arms | None = None
         # Objects alone and lists alone are read in bulk. Anything else, and any error, is left to one item at a time.
         self._items = _objects(given)
         # The plain lists, with zeros for the candidates that have none. Read in bulk, they leave no items.
@@ -93,7 +98,7 @@ class Offer:
         """Plain offers of one list length as one, in which ids may repeat."""
         whole = copy(offers[0])
         whole.ids = [arm for offer in offers for arm in offer.ids]
-        whole._items = []
+        whole._items, whole._arms = [], None
         whole.matrix = np.concatenate([offer.matrix for offer in offers])
         return whole
 
@@ -102,9 +107,8 @@ class Offer:
         """About how many microseconds scoring it takes."""
         count, context = len(self.ids), self._context
         if self._items:
-            term_bytes = sum([len(item.terms) for item in self._items])
-            number_bytes = sum([len(item.numbers) for item in self._items])
-            arms = Size.of_encoded(term_bytes, number_bytes)
+            term_bytes = sum(map(len, map(_terms_of, self._items)))
+            arms = Size.of_encoded(term_bytes, sum(map(len, map(_numbers_of, self._items))))
         else:
             arms = Size(count, count * (self.list_length or 0))
         return scoring_cost(count, arms, Size.of_encoded(len(context.terms), len(context.numbers)))
@@ -117,7 +121,7 @@ class Offer:
         """The same candidates in another context, which has features."""
         other = Offer.__new__(Offer)
         other.ids, other._items, other.matrix, other.list_length = self.ids, self._items, self.matrix, self.list_length
-        other._context, other.all_lists, other.plain = context, self.all_lists, False
+        other._arms, other._context, other.all_lists, other.plain = self._encoded_arms(), context, self.all_lists, False
         return other
 
     @property
@@ -137,15 +141,21 @@ class Offer:
 
     def terms(self) -> tuple[Terms, Numbers, Keys]:
         """The context's terms and then each arm's, the numbers of their lists, and the keys of the ids."""
-        terms, numbers = [self._context.terms], [self._context.numbers]
+        terms, numbers, ids = self._encoded_arms()
+        return *joined((self._context.terms, terms), (self._context.numbers, numbers)), ids
+
+    def _encoded_arms(self) -> _Arms:
+        """They are kept, since a page may be scored by a pool, by its group and for each event."""
+        if self._arms:
+            return self._arms
         if self._items or self.matrix is None:
-            terms += [item.terms for item in self._items]
-            numbers += [item.numbers for item in self._items]
-            return *joined(terms, numbers), identities(self.ids)
-        terms.append(opening(PLAIN_LIST, self.matrix.shape[1]) * len(self.ids))
-        numbers.append(self.matrix.astype(STORED).tobytes())
-        # Nothing is learned of a plain list's id.
-        return *joined(terms, numbers), np.zeros(len(self.ids), np.uint64)
+            terms, numbers = b"".join(map(_terms_of, self._items)), b"".join(map(_numbers_of, self._items))
+            self._arms = terms, numbers, identities(self.ids)
+        else:
+            terms = opening(PLAIN_LIST, self.matrix.shape[1]) * len(self.ids)
+            # Nothing is learned of a plain list's id.
+            self._arms = terms, self.matrix.astype(STORED).tobytes(), np.zeros(len(self.ids), np.uint64)
+        return self._arms
 
     def _read_one_by_one(self, given: list[Any], registered: Mapping[str, Item | None] | None) -> bool:
         """Returns whether every candidate is a plain list."""
