@@ -41,7 +41,8 @@ def test_a_new_group_starts_from_the_others_unless_sharing_is_off(candidates):
     recommender.configure(sharing=False)
     assert len(set(means(recommender, "new", candidates).values())) == 1
     recommender.configure(sharing=True)
-    assert recommender.recommend(candidates, group="new").arm == "c"
+    seeded = means(recommender, "new", candidates)
+    assert (max(seeded, key=seeded.get), seeded["c"]) == ("c", pytest.approx(0.5, abs=0.12))
 
 
 def test_one_group_chooses_as_it_would_without_sharing():
