@@ -5,7 +5,7 @@ import json
 import socket
 import subprocess
 import zlib
-from http.client import HTTPResponse
+from http.client import HTTPResponse, parse_headers
 
 import pytest
 
@@ -197,3 +197,20 @@ def test_objects_that_cannot_be_merged_whole_are_refused(http, placement, featur
     problem = http.post("/recommend", json=body).json()
     assert problem["field"] == "candidates[0].features" + field
     assert cause in problem["detail"]
+
+
+def test_answers_have_the_same_head_whether_or_not_the_connection_closes(connection, placement):
+    body = page(placement)
+    head = b"POST /recommend HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    request = head + b"%bContent-Length: %d\r\n\r\n%b"
+    # They are pipelined, so the second is begun only if the first is known to be complete.
+    connection.sendall(b"".join(request % (last, len(body), body) for last in (b"", b"Connection: close\r\n")))
+    with connection.makefile("rb") as answers:
+        names = []
+        for _ in range(2):
+            assert answers.readline() == b"HTTP/1.1 200 OK\r\n"
+            headers = parse_headers(answers)
+            assert json.loads(answers.read(int(headers["content-length"])))["arm"] == "a"
+            names.append(headers.keys())
+        assert answers.read() == b""
+    assert names == [["date", "content-type", "content-length"], [*names[0], "connection"]]

@@ -17,6 +17,7 @@ from denband.api.decoding import decode, decoded
 from denband.api.lifecycle import Running
 from denband.api.openapi import described
 from denband.api.problems import problem_of
+from denband.api.responding import send_json
 from denband.api.routes.common import LISTS_EXAMPLE, NAMED_EXAMPLE, PLACEMENT_EXAMPLE, Body, Serving
 from denband.api.routing import STATUS, Route
 from denband.errors import DenbandError, InvalidInputError, UnavailableError
@@ -40,7 +41,6 @@ _WAIT = {
     "schema": {"type": "boolean", "default": False},
 }
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
-_JSON = (b"content-type", b"application/json")
 # In microseconds.
 _LISTED_REWARD_COST = 3
 
@@ -54,10 +54,8 @@ class ServingRoute(Route):
         if scope["method"] != "POST":
             raise HTTPException(405, headers={"allow": "POST"})
         content = _encode(await self.endpoint(running.service, body, scope["query_string"]))
-        headers = [_JSON, (b"content-length", b"%d" % len(content))]
         scope[STATUS] = self.status_code
-        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
-        await send({"type": "http.response.body", "body": content})
+        await send_json(send, scope[STATUS], content)
 
 
 async def _query_string(request: Request) -> bytes:

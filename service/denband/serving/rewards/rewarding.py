@@ -1,7 +1,8 @@
 """/feedback and /shown: attach feedback to a waiting decision, once."""
 
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from denband.answers import Receipt
 from denband.errors import NotFoundError, UnavailableError, WindowClosedError
@@ -24,8 +25,7 @@ ACCEPTED, DUPLICATE, HELD = Receipt("accepted"), Receipt("duplicate"), Receipt("
 NOT_STORED = "the store does not have the decision: it was answered with recorded: false"
 
 
-@dataclass(slots=True)
-class Attached:
+class Attached(Struct, gc=False):
     receipt: Receipt
     # Where the decision is. Feedback that is held has none yet.
     keys: GroupKeys | None = None
