@@ -42,7 +42,14 @@ def test_a_swing_is_told_from_a_flat_level_and_neither_has_a_step(seed):
 
 
 @pytest.mark.parametrize(("after", "is_fall"), [(0.1, True), (0.25, False), (0.4, False)])
-def test_only_a_sudden_fall_shows_that_a_change_has_cost_reward(after, is_fall):
+def test_only_a_sudden_fall_is_evidence_of_one(after, is_fall):
     detector = ShiftDetector(periods_of(np.repeat([0.25, after], [40, 20]), seed=0).tobytes())
-    assert detector.fell_at(40 * COUNT, clicks()) == is_fall
-    assert not detector.fell_at(15 * COUNT, clicks())
+    assert (detector.evidence_of_fall(40 * COUNT, clicks()) > 1) == is_fall
+    assert detector.evidence_of_fall(15 * COUNT, clicks()) < 1
+
+
+def test_swings_are_mostly_ruled_out_before_they_began_and_never_after():
+    rates = np.r_[np.full(48, 0.2), 0.2 + 0.12 * np.sin(np.arange(32) / 3)]
+    detectors = [ShiftDetector(periods_of(rates, seed).tobytes()) for seed in range(40)]
+    assert np.mean([each.swung_before(48 * COUNT, clicks()) for each in detectors]) < 0.35
+    assert all(each.swung_before(80 * COUNT, clicks()) for each in detectors)

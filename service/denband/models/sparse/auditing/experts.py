@@ -33,6 +33,8 @@ REVIEW_GAP, SHORTEST_REVIEW_GAP = 0.15, 2.0
 UNEXPLAINED = 0.5
 # or this many times as much if the auditor has chosen it.
 BENEFIT_OF_DOUBT = 2.0
+# The log Bayes factor that a move needs where items come and go, and what a standard deviation of excess adds to it.
+BEYOND_ITEMS, EVIDENCE_OF_EXCESS = 1.0, 0.5
 
 
 class Tenure(Struct):
@@ -52,8 +54,9 @@ class Suspicion(Struct):
     adopted_at: int
     adopted: float
     memories: bytes
-    # Whether rewards fell as it began.
-    has_cost: bool
+    # The log Bayes factor that rewards fell suddenly as it began, and whether the level swung until then.
+    fall: float
+    amid_swings: bool
     # The retired expert whose tastes the auditor takes to have returned.
     returning: int | None = None
     next_review: float = 0.0
@@ -155,20 +158,20 @@ class Succession(Struct):
             self.suspicion.memories = rescaled(self.suspicion.memories, factor)
 
     def _suspect(self, chosen: int, detector: ShiftDetector, beliefs: Beliefs, ensemble: Ensemble) -> None:
-        """An open suspicion stands, unless the new one has cost reward and it has not."""
+        """An open suspicion stands, unless rewards seem to have fallen with the new one and not with it."""
         totals, began_at = beliefs.totals[0], int(ensemble.hypotheses["born_at"][chosen])
-        has_cost = detector.fell_at(began_at, totals["link"])
-        if self.suspicion is None or has_cost > self.suspicion.has_cost:
+        fall = detector.evidence_of_fall(began_at, totals["link"])
+        if self.suspicion is None or self.suspicion.fall < 0 <= fall:
             memories = memories_at(began_at - EARLY_BY * (scope_of(chosen) == LEVEL_ALONE), beliefs, ensemble)
-            self.suspicion = Suspicion(began_at, int(totals["learned"]), float(totals["time"]), memories, has_cost)
+            adopted_at, swung = int(totals["learned"]), detector.swung_before(began_at, totals["link"])
+            self.suspicion = Suspicion(began_at, adopted_at, float(totals["time"]), memories, fall, swung)
 
     def _may_be_level(self, suspicion: Suspicion, beliefs: Beliefs, ensemble: Ensemble) -> bool:
         return suspicion.began_at <= self.level_steady_from or self.unheeded_since(beliefs, ensemble) is not None
 
     def _is_change(self, move: Move, suspicion: Suspicion, now: float) -> bool:
-        # New items move the weights of their features, and reveal what an earlier change did, but cause no sudden fall.
-        if not suspicion.has_cost and move.items_have_turned_over(suspicion.began_at):
-            return move.reverses_an_order(net_of_items=True)
+        if move.items_have_turned_over(suspicion.began_at) and not self._is_beyond_items(move, suspicion):
+            return False
         if move.reverses_an_order():
             return True
         if now < suspicion.adopted + LONG_SETTLING or suspicion.began_at <= self.level_steady_from:
@@ -176,7 +179,15 @@ class Succession(Struct):
         # The way here was a change, so the way back is one too.
         recalled = (each.memories for each in self.retired if each.id == suspicion.returning)
         is_back = any(move.unexplained_by(each) < UNEXPLAINED for each in recalled)
-        return is_back or move.makes_or_breaks_a_leader()
+        return is_back or move.makes_or_breaks_a_leader(needs_successor=suspicion.amid_swings)
+
+    def _is_beyond_items(self, move: Move, suspicion: Suspicion) -> bool:
+        """New items move the weights of their features, but cause no sudden fall, and move all audiences alike."""
+        if suspicion.returning is not None:
+            # The adoption itself has moved the audiences back.
+            return suspicion.fall > BEYOND_ITEMS
+        excess = move.excess_of_audiences(self.retired[-1].memories if self.retired else b"")
+        return suspicion.fall + EVIDENCE_OF_EXCESS * excess > BEYOND_ITEMS
 
     def _recallable(self) -> list[Tenure]:
         return [each for each in self.retired if each.memories][-AGES:]

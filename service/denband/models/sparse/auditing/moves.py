@@ -17,10 +17,10 @@ LED, LEADS, SWING = 1.0, 2.0, 3.3
 LEAST_LEAD, LEAST_SWING = 0.1, 0.4
 # A leader has fallen back when it has lost this share of its lead, by this many standard errors.
 LOST_SHARE, LOST = 0.6, 2.8
+# It has a successor when a rival is ahead of it by this many.
+OVERTAKEN = 1.0
 # Items have turned over when the share of pages whose items have gone, over the number shown since, is this much.
 TURNOVER = 0.02
-# The variance of an item's own appeal, in units of the signal.
-APPEAL = 0.3
 # A change tells of up to this many risers and as many fallers, which have moved by this many standard errors.
 MOST_TOLD, TOLD = 3, 2.0
 # The variance by which tastes that return may differ from what they were, in units of the signal.
@@ -51,7 +51,16 @@ class Move:
         gone = before @ (self._seen_at[self._is_id] < began_at) / (before.sum() + 1e-9)
         return bool(gone * ((since / (since.sum() + 1e-9)) ** 2).sum() > TURNOVER)
 
-    def reverses_an_order(self, *, net_of_items: bool = False) -> bool:
+    def excess_of_audiences(self, before_last_change: bytes) -> float:
+        """The greatest excess in how audiences differ. A weight that was still to learn the last change counts less."""
+        doubt = self._doubt
+        if before_last_change:
+            between = self._heat_before - recalled(before_last_change, self._keys)[0]["heat"] / self._signal
+            doubt = np.maximum(doubt, self._now.variances + 1 / np.maximum(between, 1 / self._signal))
+        excesses = self._excesses(self._now.effects - self._before.effects, 1 / doubt)
+        return float(excesses[self._rivalries.is_cross].max(initial=0))
+
+    def reverses_an_order(self) -> bool:
         """Whether of two rivals, or of a weight and its absence, the one that was ahead is clearly behind."""
         before, now, rivalries = self._before, self._now, self._rivalries
         moved = np.flatnonzero((now.standings - before.standings) ** 2 > now.variances)
@@ -60,7 +69,7 @@ class Move:
         def leads(means: Floats, variances: Floats) -> tuple[Floats, Floats]:
             return means[moved, None] - np.append(means, 0), variances[moved, None] + np.append(variances, 0)
 
-        led, doubt_before = leads(before.standings, before.variances + net_of_items * APPEAL * self._signal)
+        led, doubt_before = leads(before.standings, before.variances)
         lead, doubt = leads(now.standings, now.variances)
         least, swing = LEAST_LEAD**2 * self._signal, lead - led
         is_clear = (led**2 > np.maximum(LED**2 * doubt_before, least)) & (lead**2 > np.maximum(LEADS**2 * doubt, least))
@@ -68,9 +77,14 @@ class Move:
         has_swung = (led * lead < 0) & (swing**2 > np.maximum(SWING**2 * doubt, LEAST_SWING**2 * self._signal))
         return bool((are_rivals & is_clear & has_swung).any())
 
-    def makes_or_breaks_a_leader(self) -> bool:
-        """Whether one that was shown more than all its rivals has fallen back among them, or one has so risen."""
+    def makes_or_breaks_a_leader(self, *, needs_successor: bool) -> bool:
+        """Whether one that was shown more than all its rivals has fallen back among them, or one has so risen.
+
+        Where the level swings, the leader takes the blame for the night, so its fall alone shows nothing.
+        """
         has_fallen = self._leads_only_in(self._before, self._now, self._heat_before)
+        if needs_successor:
+            has_fallen[has_fallen] = self._are_overtaken(np.flatnonzero(has_fallen))
         has_risen = self._leads_only_in(self._now, self._before, self._heat_since)
         # One that has only widened its lead has changed no order.
         return bool((has_fallen | has_risen & ~self._rivalries.are_highest(self._before.standings)).any())
@@ -121,6 +135,11 @@ class Move:
         )
         is_sure = lost**2 > LOST**2 * (doubt + 1 / rivalries.total_trust(trust))
         return np.asarray(is_leader & is_sure & (lead > 0) & (lost > LOST_SHARE * lead))
+
+    def _are_overtaken(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        standings, variances, numbers = self._now.standings, self._now.variances, self._rivalries.numbers
+        is_ahead = standings - standings[rows, None] > OVERTAKEN * np.sqrt(variances + variances[rows, None])
+        return np.asarray((is_ahead & (numbers == numbers[rows, None])).any(1))
 
     def _excesses(self, shifts: Floats, trust: Floats) -> Floats:
         """For each row, by how many standard deviations its field's squared shifts exceed what chance would give."""

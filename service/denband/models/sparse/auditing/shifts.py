@@ -4,7 +4,7 @@ Rewards are summed in *periods*. A shift is a step in their means that neither a
 taste accounts for.
 """
 
-from math import log, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,8 @@ from denband.models.sparse.auditing.steps import (
     Step,
     chance_of_swings,
     clear_step,
+    evidence_of_fall,
     shares_of,
-    size_of_step,
 )
 from denband.models.sparse.layout import PERIOD
 
@@ -33,8 +33,6 @@ HAZARD, EXPECTED_HAZARD = 3e-3, 0.1
 # In log odds, over the signal. A change of taste lowers rewards long before it is found, and moves them both ways once
 # it is.
 LEAST_RISE, LEAST_FALL, LEAST_IN_A_CHANGE = 0.55, 0.9, 1.5
-# The same for a fall that shows a change of taste to have cost reward.
-COSTLY_FALL = 0.4
 # The share of a step that tastes must leave unexplained.
 LEAST_LEFT = 0.5
 # A step is left to the auditor when it gives a change of taste this chance.
@@ -47,6 +45,8 @@ LEARNING = 10
 STUCK_FOR = 4
 # The level on one side of a step is that of this many periods.
 MEAN_OVER = 16
+# A level may be swinging when it has this chance to.
+MAY_SWING = 0.2
 # A level is back when it has come all but this share of the way.
 NEAR_USUAL = 0.35
 
@@ -106,13 +106,19 @@ class ShiftDetector(Struct):
         self.periods = periods[step.period + 1 :].tobytes()
         return found
 
-    def fell_at(self, moment: int, link: Record) -> bool:
-        """Whether rewards fell suddenly at about that moment. With too few periods to tell, they may have."""
+    def evidence_of_fall(self, moment: int, link: Record) -> float:
+        """That rewards fell suddenly at about that moment. With too few periods to tell, it is taken for granted."""
         periods = self._periods()
         at = int(np.searchsorted(periods["ended_at"], moment))
         if not LEAST_BEFORE <= at <= len(periods) - LEAST_AFTER or not link["span"]:
-            return True
-        return size_of_step(periods[: at + MEAN_OVER], link, range(at - 2, at + 4)) < -COSTLY_FALL
+            return inf
+        return evidence_of_fall(periods[: at + MEAN_OVER], link, range(at - 2, at + 4))
+
+    def swung_before(self, moment: int, link: Record) -> bool:
+        """Whether the level may have done more than creep until then."""
+        periods = self._periods()
+        periods = periods[periods["ended_at"] < moment]
+        return len(periods) >= LEAST_BEFORE and bool(link["span"]) and chance_of_swings(periods, link) > MAY_SWING
 
     def chance_of_swings(self, link: Record) -> float:
         """They are taken for granted until there are enough periods to tell."""

@@ -17,10 +17,11 @@ from denband.policies.policy import Floats
 # A step needs this many periods before it, and is sought among this many of the latest.
 LEAST_BEFORE = 3
 SOUGHT_IN = 40
-# The times over which a swing may be smooth. Each speed comes with all the slower ones.
-SMOOTH_FOR = 1_000.0, 150.0, 25.0, 6.0
-# Standard deviations in log odds: of a swing, of what a period has that is neither noise nor swing, and of a step.
-SWING = 0.3
+# The times over which a swing may be smooth, and its standard deviation in log odds. Each speed comes with all the
+# slower ones. The third is the day and night of a group with some hundreds of clicks a day.
+SMOOTH_FOR = 1_000.0, 150.0, 60.0, 12.0
+SWINGS = 0.3, 0.35, 0.5, 0.3
+# Standard deviations in log odds: of what a period has that is neither noise nor swing, and of a step.
 ROUGHNESS = 0.05
 STEP = 1.5
 ODDS = 20.0
@@ -48,11 +49,13 @@ def clear_step(periods: Records, link: Record, hazard: float, *, net_of_tastes: 
     return Step(first + place, float(sizes[speed, place]) * sqrt(link["signal"])) if log_odds > log(ODDS) else None
 
 
-def size_of_step(periods: Records, link: Record, among: range) -> float:
-    """If there is one before one of these periods, in log odds over the signal."""
+def evidence_of_fall(periods: Records, link: Record, among: range) -> float:
+    """The log Bayes factor of a step down before one of these periods, against none."""
     likelihoods, gains, sizes = _fits(periods, shares_of(periods, link), False, link, among.start, len(SMOOTH_FOR))
-    stepped = likelihoods[:, None] + gains[:, : len(among)]
-    return float(np.average(sizes[:, : len(among)], weights=np.exp(stepped - stepped.max())))
+    # A step up says no more for a fall than no step does.
+    gains = np.where(sizes < 0, gains, np.minimum(gains, 0))[:, : len(among)]
+    stepped = np.logaddexp.reduce(likelihoods[:, None] + gains, axis=None) - log(gains.shape[1])
+    return float(stepped - np.logaddexp.reduce(likelihoods))
 
 
 def chance_of_swings(periods: Records, link: Record) -> float:
@@ -87,7 +90,7 @@ def _fits(
             system[period, count + 1 + column] = 1
     for speed in range(1 + speeds):
         if speed:
-            _add_swing(periods, SMOOTH_FOR[speed - 1], system)
+            _add_swing(periods, SMOOTH_FOR[speed - 1], SWINGS[speed - 1], system)
         _decorrelate(system, solved)
         likelihoods[speed] = _fit(solved, gains[speed], sizes[speed])
     return likelihoods, gains, sizes
@@ -113,7 +116,7 @@ def _set_levels(periods: Records, shares: Floats, net_of_tastes: bool, link: Rec
 
 
 @kernel
-def _add_swing(periods: Records, smooth_for: float, covariances: Floats) -> None:
+def _add_swing(periods: Records, smooth_for: float, swing: float, covariances: Floats) -> None:
     for one in range(len(periods)):
         between = -periods[one].time / 2
         for other in range(one, len(periods)):
@@ -122,7 +125,7 @@ def _add_swing(periods: Records, smooth_for: float, covariances: Floats) -> None
             # A period's mean evens out the swings that are shorter than it.
             reach = smooth_for**2 + (periods[one].time ** 2 + periods[other].time ** 2) / 12
             if gap**2 < 2 * UNRELATED * reach:
-                covariances[one, other] += SWING**2 * smooth_for / sqrt(reach) * exp(-(gap**2) / 2 / reach)
+                covariances[one, other] += swing**2 * smooth_for / sqrt(reach) * exp(-(gap**2) / 2 / reach)
 
 
 @kernel
