@@ -73,6 +73,17 @@ def test_a_move_of_all_measured_rewards_is_a_level_shift_and_nothing_else(fault,
     assert shown[-100:].count(0) >= 85
 
 
+def test_finding_a_far_better_arm_is_no_level_shift():
+    offer = Offer([str(arm) for arm in range(10)])
+    for seed in range(20):
+        rng, model = np.random.default_rng(seed), new_model("denband-auto", {})
+        means = rng.permutation(np.r_[np.linspace(0.25, 1.5, 9), 3.0])
+        for noise in rng.normal(0, 0.5, 600).tolist():
+            arm = int(model.view().score(offer)[0].argmax())
+            model.learn([Observation.of(offer, arm, 0, means[arm] + noise)])
+        assert not model.announcements.level_shifts
+
+
 def test_a_tracker_that_stays_broken_is_announced_once_and_so_is_its_repair():
     shop = Shop(0)
     shop.serve(1_000, RATES)

@@ -35,6 +35,8 @@ UNEXPLAINED = 0.5
 BENEFIT_OF_DOUBT = 2.0
 # The log Bayes factor that a move needs where items come and go, and what a standard deviation of excess adds to it.
 BEYOND_ITEMS, EVIDENCE_OF_EXCESS = 1.0, 0.5
+# The log Bayes factor at which a fall is too sudden for a swing.
+BEYOND_SWINGS = 2.5
 
 
 class Tenure(Struct):
@@ -60,6 +62,10 @@ class Suspicion(Struct):
     # The retired expert whose tastes the auditor takes to have returned.
     returning: int | None = None
     next_review: float = 0.0
+
+    @property
+    def may_be_night(self) -> bool:
+        return self.amid_swings and self.fall < BEYOND_SWINGS
 
 
 class Succession(Struct):
@@ -179,7 +185,7 @@ class Succession(Struct):
         # The way here was a change, so the way back is one too.
         recalled = (each.memories for each in self.retired if each.id == suspicion.returning)
         is_back = any(move.unexplained_by(each) < UNEXPLAINED for each in recalled)
-        return is_back or move.makes_or_breaks_a_leader(needs_successor=suspicion.amid_swings)
+        return is_back or move.makes_or_breaks_a_leader(needs_successor=suspicion.may_be_night)
 
     def _is_beyond_items(self, move: Move, suspicion: Suspicion) -> bool:
         """New items move the weights of their features, but cause no sudden fall, and move all audiences alike."""

@@ -21,6 +21,8 @@ LOST_SHARE, LOST = 0.6, 2.8
 OVERTAKEN = 1.0
 # Items have turned over when the share of pages whose items have gone, over the number shown since, is this much.
 TURNOVER = 0.02
+# Bare ids have no features to move, and up to this share of their pages may be of ids that only wait for their turn.
+BARE_TURNOVER = 0.3
 # A change tells of up to this many risers and as many fallers, which have moved by this many standard errors.
 MOST_TOLD, TOLD = 3, 2.0
 # The variance by which tastes that return may differ from what they were, in units of the signal.
@@ -43,12 +45,15 @@ class Move:
         self._heat_since = np.maximum(now["heat"] / self._signal - self._heat_before, 1e-9)
         self._seen_at = ensemble.weights["seen_at"][entries]
         fields = beliefs.fields.records[now["field"]]
-        self._is_id = (fields["factor"] == IDENTITY_FIELD) & (fields["kind"] == OWN_EFFECT)
+        self._is_own_effect = fields["kind"] == OWN_EFFECT
+        self._is_id = self._is_own_effect & (fields["factor"] == IDENTITY_FIELD)
 
     def items_have_turned_over(self, began_at: int) -> bool:
         """Whether the items that were shown have made way for others, so few that features carry their appeal."""
         before, since = self._heat_before[self._is_id], self._heat_since[self._is_id]
         gone = before @ (self._seen_at[self._is_id] < began_at) / (before.sum() + 1e-9)
+        if gone < BARE_TURNOVER and self._is_id[self._is_own_effect].all():
+            return False
         return bool(gone * ((since / (since.sum() + 1e-9)) ** 2).sum() > TURNOVER)
 
     def excess_of_audiences(self, before_last_change: bytes) -> float:

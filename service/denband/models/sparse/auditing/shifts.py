@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from denband.models.crosses.table import Record, Records
 from denband.models.explanations import LevelShift
+from denband.models.sparse import tuning
 from denband.models.sparse.auditing.steps import (
     LEAST_BEFORE,
     SOUGHT_IN,
@@ -39,7 +40,7 @@ LEAST_LEFT = 0.5
 MOST_BLAME = 0.4
 # How many periods a step must have stood: any step, a fall, and one that may yet turn out to be a return.
 LEAST_AFTER, LEAST_AFTER_FALL, LEAST_AFTER_WHILE_OFF = 2, 4, 6
-# In so many of the first periods, learning alone raises the rewards of the same arms.
+# In so many of the first periods, learning alone raises rewards, and in a step when it finds a far better arm.
 LEARNING = 10
 # Clicks can stay away for a period by chance, but not for this many.
 STUCK_FOR = 4
@@ -159,11 +160,13 @@ def _is_beyond_tastes(step: Step, periods: Records, link: Record, hazard: float,
     size = step.size / sqrt(link["signal"])
     if now.is_broken:
         return abs(size) > LEAST_IN_A_CHANGE
+    if size > 0 and step.period <= LEARNING:
+        return step.size > tuning.BROKEN
     least = LEAST_RISE if size > 0 else LEAST_FALL
     # The arms in use took the credit before any other could show that it had risen too.
     earliest, latest = periods["ended_at"][[step.period - 2, step.period]]
     is_unheeded = now.unheeded_since is not None and earliest <= now.unheeded_since <= latest
-    if size > least and is_unheeded and step.period > LEARNING:
+    if size > least and is_unheeded:
         return True
     if now.corrected_at > periods["ended_at"][step.period - LEAST_BEFORE]:
         least = LEAST_IN_A_CHANGE
