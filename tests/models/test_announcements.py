@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.environments import seasons
+from denband import Recommender
 from denband.features.offer import Candidate, Offer
 from denband.models.descriptions import describe_change
 from denband.models.model import Observation
@@ -82,6 +83,23 @@ def test_finding_a_far_better_arm_is_no_level_shift():
             arm = int(model.view().score(offer)[0].argmax())
             model.learn([Observation.of(offer, arm, 0, means[arm] + noise)])
         assert not model.announcements.level_shifts
+
+
+def test_learning_to_be_nearly_always_right_is_no_level_shift():
+    ids = [str(arm) for arm in range(20)]
+    for seed in range(8):
+        rng, recommender = np.random.default_rng(seed), Recommender(seed=seed)
+        for kind in rng.integers(4, size=800).tolist():
+            answer = recommender.recommend(ids, context={"kind": str(kind)})
+            recommender.feedback(answer.decision_id, rng.random() < (0.99 if answer.arm == ids[-1 - kind] else 0.01))
+        assert not recommender.group("default")["level_shifts"]
+
+
+def test_a_tracker_that_breaks_in_a_young_group_is_still_announced():
+    shop = Shop(0)
+    shop.serve(200, RATES)
+    shop.serve(200, dict.fromkeys(RATES, 1.0))
+    assert len(shop.shifts) == 1
 
 
 def test_a_tracker_that_stays_broken_is_announced_once_and_so_is_its_repair():

@@ -42,6 +42,8 @@ MOST_BLAME = 0.4
 LEAST_AFTER, LEAST_AFTER_FALL, LEAST_AFTER_WHILE_OFF = 2, 4, 6
 # In so many of the first periods, learning alone raises rewards, and in a step when it finds a far better arm.
 LEARNING = 10
+# Learning can end in nothing but clicks too, but it first climbs past this share of them.
+CLIMBING = 0.45
 # Clicks can stay away for a period by chance, but not for this many.
 STUCK_FOR = 4
 # The level on one side of a step is that of this many periods.
@@ -151,6 +153,8 @@ class ShiftDetector(Struct):
         has_stopped = not periods["varied"][-(STUCK_FOR if link["two_valued"] else 1) :].any()
         # An arm's exact reward never varies, and that is no fault.
         is_stuck = has_stopped and bool(earlier["varied"].mean() > 0.5 or not after)
+        if link["two_valued"] and step.period <= LEARNING and after > before:
+            is_stuck = is_stuck and bool(shares_of(earlier, link)[-1] < CLIMBING)
         moments = before, float(earlier["variance"][-1]), float(earlier["squared_error"][-1])
         return Finding(shift, _log_odds(earlier, link) - tastes, _log_odds(later, link) - tastes, is_stuck, moments)
 
@@ -160,13 +164,14 @@ def _is_beyond_tastes(step: Step, periods: Records, link: Record, hazard: float,
     size = step.size / sqrt(link["signal"])
     if now.is_broken:
         return abs(size) > LEAST_IN_A_CHANGE
-    if size > 0 and step.period <= LEARNING:
-        return step.size > tuning.BROKEN
+    is_young = step.period <= LEARNING
+    if is_young and 0 < step.size <= tuning.BROKEN:
+        return False
     least = LEAST_RISE if size > 0 else LEAST_FALL
     # The arms in use took the credit before any other could show that it had risen too.
     earliest, latest = periods["ended_at"][[step.period - 2, step.period]]
     is_unheeded = now.unheeded_since is not None and earliest <= now.unheeded_since <= latest
-    if size > least and is_unheeded:
+    if size > least and is_unheeded and not is_young:
         return True
     if now.corrected_at > periods["ended_at"][step.period - LEAST_BEFORE]:
         least = LEAST_IN_A_CHANGE
