@@ -42,7 +42,7 @@ MORNING = datetime(2026, 1, 31, 9, 30, tzinfo=UTC).timestamp()
         TABLE.replace(",1\n", ",1\nSubtotal,,,1\n"),
         TABLE.replace("reward", "cost").replace(",1\n", ",-1\n"),
         TABLE.replace(",1\n", ",1\ntime,arm,probability,reward\n"),
-        gzip.compress(TABLE.encode()),
+        gzip.compress(TABLE.encode(), mtime=0),
         '{"time": 1769851800000, "arm": "a", "probability": "0.25", "reward": true}\n\n'
         '{"time": 1769851860, "logged": {"arm": "b", "probability": 0.75}, "reward": 0}',
     ],
@@ -124,7 +124,7 @@ def test_the_open_bandit_layout(saved):
         ("arm,reward,time\na,1,46053\na,1,99000", "line 3, column time: 99000 is not a spreadsheet's day"),
         (TABLE.encode("utf-16"), "CSV UTF-8"),
         (b"PAR1 and nothing more", "cannot be read as Parquet"),
-        (gzip.compress(TABLE.encode())[:-12], "cannot be read"),
+        (gzip.compress(TABLE.encode(), mtime=0)[:-12], "cannot be read"),
         ("", "holds no decisions"),
     ],
 )
