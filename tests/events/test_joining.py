@@ -286,8 +286,9 @@ async def test_a_group_keeps_what_it_knows_as_events_are_declared_and_its_policy
 
     pages = [await worker.recommend() for _ in range(60)]
     await worker.settle()
+    # Every page has an order, since when a silence is learned depends on the clock and on later pages.
     for page in pages:
-        await worker.send(page, "order", 20 * (page.arm == "b"))
+        await worker.send(page, "order", 20 if page.arm == "b" else 1)
     for policy in ("linucb", "denband-auto"):
         means = await switched(policy=policy)
         assert means["b"] > means["a"] + 2
