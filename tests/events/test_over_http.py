@@ -11,15 +11,17 @@ from tests.support.shop import Shop
 EVENTS = {"click": {"weight": 1, "window_seconds": 1}, "order": {"weight": 0.5, "window_seconds": 86_400}}
 CLICK_RATES, ORDER_RATES, REVENUE = {"clicked": 0.5, "bought": 0.25}, {"clicked": 0.02, "bought": 0.4}, 20
 PAGES, JUDGED, PAGES_A_SECOND, ORDER_SECONDS = 1_000, 500, 120, 1.3
+# The arms take turns on these pages. Otherwise the machine's speed would decide how much each is tried at first.
+OPENING_PAGES = 300
 
 
 def test_an_arm_with_fewer_clicks_and_more_revenue_wins_while_its_windows_are_open(replica, placement):
     """Only clicks and orders are sent, and each order comes after its decision has settled."""
-    rng, shown, orders = Random(0), [], deque()
+    rng, arms, shown, orders = Random(0), list(CLICK_RATES), [], deque()
     with Client(replica.url, timeout=30) as client:
         assert client.configure(placement, events=EVENTS)["events"] == EVENTS
-        for _ in islice(schedule(PAGES_A_SECOND), PAGES):
-            answer = client.recommend(list(CLICK_RATES), placement=placement)
+        for page, _ in enumerate(islice(schedule(PAGES_A_SECOND), PAGES)):
+            answer = client.recommend([arms[page % 2]] if page < OPENING_PAGES else arms, placement=placement)
             shown.append(answer.arm)
             if rng.random() < CLICK_RATES[answer.arm]:
                 # A list gets a receipt even for a click that a busy machine has made late.
