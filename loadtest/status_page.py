@@ -77,7 +77,8 @@ def fill(deployment: Deployment, groups: int, items: int) -> None:
         stalls.teach(connection)
     with ThreadPoolExecutor(CONNECTIONS) as senders:
         list(senders.map(shadow, [range(first, groups, CONNECTIONS) for first in range(CONNECTIONS)]))
-    Meter(*deployment.process_ids()).await_idle()
+    # With thousands of groups, the backlog is longer and a service at rest is busier.
+    Meter(*deployment.process_ids()).await_idle(share=0.2, patience=600)
 
 
 def seconds_to_open(page: Page, url: str, view: str) -> float:

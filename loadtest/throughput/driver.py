@@ -64,9 +64,9 @@ class Meter:
         time.sleep(seconds)
         return (self.seconds() - before) / seconds
 
-    def await_idle(self) -> None:
-        deadline = time.monotonic() + LONGEST_DRAIN_SECONDS
-        while self.idle_share(IDLE_SECONDS) > IDLE_SHARE:
+    def await_idle(self, share: float = IDLE_SHARE, patience: float = LONGEST_DRAIN_SECONDS) -> None:
+        deadline = time.monotonic() + patience
+        while self.idle_share(IDLE_SECONDS) > share:
             if time.monotonic() > deadline:
                 raise RuntimeError("the service stayed busy long after the load ended")
 
